@@ -48,6 +48,8 @@ class Capabilities:
     cuda_capability: tuple[int, int] | None
     flush_every: int = 0
     """How many launches may be enqueued before they are flushed, if the driver starts none by itself."""
+    cuts_loops: bool = False
+    """llvmpipe is a CPU that acts as a GPU, and ends a work-item's loops after 65,535 turns."""
 
     @classmethod
     def of(cls, device: cl.Device) -> Capabilities:
@@ -76,6 +78,7 @@ class Capabilities:
             if nvidia
             else None,
             flush_every=16 if mobile else 0,
+            cuts_loops="llvmpipe" in described,
         )
 
 

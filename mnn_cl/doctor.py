@@ -152,6 +152,7 @@ def cases() -> list[Case]:
         .then("Abs"),
         Case("transposition", normal(3, 37, 41), False).then("Transpose", perm=[0, 2, 1]),
         Case("product", normal(37, 72)).then("Relu").then("MatMul", normal(72, 40)).then("MatMul", normal(40, 24)),
+        Case("large product", normal(300, 700), False).then("MatMul", normal(700, 520)),
         Case("product of a row", rows[:1], False).then("MatMul", normal(300, 37)),
         Case("low-bit product", normal(2, 128), False).then(
             "com.microsoft.MatMulNBits", codes, normal(148), K=128, N=37, bits=4, block_size=32
@@ -173,7 +174,7 @@ def cases() -> list[Case]:
         Case("attention", normal(2, 37, 16))
         .then("MatMul", normal(16, 16) / 4)
         .then("Attention", "1", "1", q_num_heads=1, kv_num_heads=1),
-        Case("gather", rows, False).then("Gather", [[3, -1], [0, 299]], axis=1),
+        Case("gather", rows, False).then("Gather", np.array([[3, -1], [0, 299]], np.int32), axis=1),
         Case("scatter", rows, False).then("ScatterElements", [[7, 7, 9]], rows[:1, :3], axis=1, reduction="add"),
         Case("sampling", picture, False).then("GridSample", normal(2, 5, 3, 2)),
         Case("scan", rows, False).then("CumSum", 1),

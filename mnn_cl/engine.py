@@ -71,6 +71,11 @@ class Engine:
             self.transfer = transfer_for(self.runtime)
             self.runtime.arrays.free_held()
 
+    def close(self) -> None:
+        with self._lock:
+            self.program.ran = {}  # nobody will ask what these plans reported
+            self.release()
+
     @contextmanager
     def using_device(self) -> Iterator[None]:
         check_not_forked()
@@ -184,6 +189,8 @@ class Engine:
         for trouble, unit in troubles:
             if trouble == "bad index":
                 raise InputError(f"node {unit.nodes[0]!r} was given an index that is out of range")
+            if trouble == "cut short":
+                raise DeviceError(f"node {unit.nodes[0]!r} needs longer loops than {self.runtime.device.name} runs")
         return ""
 
     def _inputs(self, feeds: Feeds) -> Scope:

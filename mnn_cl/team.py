@@ -123,7 +123,7 @@ class Team:
     def close(self) -> None:
         self._threads.shutdown()
         for engine in self._runs:
-            engine.release()
+            engine.close()
 
     def _shares(self, rows: int, size: int) -> dict[Worker, int]:
         with self._lock:  # one that is still building its kernels gets nothing

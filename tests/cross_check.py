@@ -30,7 +30,8 @@ COMPILERS = {
 
 
 def chosen_cases(names):
-    return [case for case in doctor.cases() if not names or case.name in names]
+    """By default, all but the large one, which would take a simulator hours."""
+    return [case for case in doctor.cases() if (case.name in names if names else case.name != "large product")]
 
 
 def under_oclgrind(arguments, uninitialised=False):

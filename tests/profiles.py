@@ -32,6 +32,7 @@ _GPU = {
     "prefers_images": False,
     "double": False,
     "cuda_capability": None,
+    "cuts_loops": False,
 }
 PROFILES = {
     "apple": _GPU | {"compute_units": 8, "half_arithmetic": False},

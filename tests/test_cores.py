@@ -138,7 +138,7 @@ needs_compiler = pytest.mark.skipif(
 
 
 def hopper():
-    return as_desktop_gpu(mnn_cl.Runtime().capabilities, cuda_capability=(9, 0))
+    return as_desktop_gpu(mnn_cl.Runtime().capabilities, cuda_capability=(9, 0), cuts_loops=False)
 
 
 def compiled_for_hopper(code, folder):

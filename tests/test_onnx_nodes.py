@@ -74,6 +74,8 @@ def switched(cases):
 def test_sample_on_the_device(cases):
     model, feeds = switched(cases) if len(cases) > 1 else (cases[0].model, cases[0].feeds)
     session = mnn_cl.Session(model)
+    if any(x.dtype == np.float64 for x in feeds.values()) and not session.runtime.capabilities.double:
+        pytest.skip("the device has no float64")
     for index, case in enumerate(cases):
         outputs = session.run(None, feeds | {"case": np.array(index)} if len(cases) > 1 else feeds)
         assert (case.name, nodes.judge(case, outputs)) == (case.name, nodes.Result("passed"))

@@ -4,7 +4,10 @@ import shutil
 from unittest.mock import patch
 
 import cross_check
+import numpy as np
 import pytest
+from models import check, random, single
+from profiles import simulated
 
 from mnn_cl import DeviceError, Session, doctor
 from mnn_cl.geometry.scan import Scan
@@ -64,3 +67,14 @@ def test_kernels_compile_for_other_gpus(vendor):
         pytest.skip("its compiler is not installed")
     count, failures = cross_check.compile_for(vendor, ["convolutions", "attention", "sort"])
     assert count and not failures, failures[:1]
+
+
+def test_a_driver_that_cuts_loops_short_gives_the_right_result_or_an_error():
+    device = simulated("", cuts_loops=True)
+    check(*single("MatMul", random(300, 700), random(700, 520)), device=device)
+    window = single("MaxPool", np.arange(9e4, dtype=np.float32).reshape(1, 1, 300, 300), kernel_shape=[299, 299])
+    if "llvmpipe" in device.name:
+        with pytest.raises(DeviceError, match="needs longer loops than llvmpipe"):
+            check(*window)
+    else:
+        check(*window, device=device)

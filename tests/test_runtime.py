@@ -108,7 +108,14 @@ def test_a_damaged_entry_costs_one_build(folder, damage):
 
 
 def test_a_binary_that_the_driver_refuses_costs_one_build(folder, monkeypatch):
-    monkeypatch.setattr(cache, "load", lambda key: b"from another driver" * 9)
+    def refusing(context, source, binaries=None):  # some drivers crash on real junk, which the checksum keeps from them
+        if binaries:
+            raise cl.LogicError("INVALID_BINARY")
+        return program(context, source)
+
+    program = cl.Program
+    monkeypatch.setattr(cache, "load", lambda key: b"from another driver")
+    monkeypatch.setattr(cl, "Program", refusing)
     assert builds_to_scale(2) == 1
 
 

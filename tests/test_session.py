@@ -186,6 +186,14 @@ def test_ctrl_c_leaves_nothing_behind(unified):
         np.testing.assert_array_equal(other.submit(session, [1, 2, 3]).result(60), TABLE[1:4])
 
 
+def test_closing_frees_a_plan_whose_reports_are_unread():
+    with mnn_cl.Session(LOOKUP) as session:
+        session(session.to_device(np.array([1, 2], np.int32)))
+        weights = session._engine.planner.constants
+        assert weights
+    assert not weights
+
+
 def test_closing_frees_memory_and_keeps_results():
     with mnn_cl.Session(DENSE) as session:
         result, runtime, weights = session(session.to_device(X)), session.runtime, session._engine.planner.constants

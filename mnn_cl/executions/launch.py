@@ -107,6 +107,12 @@ class Launch:
         self.functions: list[str] = []
         self.widths: set[int] = set()
         self.groups = self.group_size = 1
+        self._entry = name
+        if job.target.device.cuts_loops:
+            self.files, self._entry = [*files, "whole_loops.cl"], "with_whole_loops"
+            self.define(INNER_KERNEL=name)
+            self.sizes(TWO=2)
+            self.reports("cut short")
 
     def define(self, **macros: object) -> None:
         """Constants of the program. Each new value costs a build, so they must not depend on an input's size."""
@@ -210,7 +216,7 @@ class Launch:
         text = "".join([header, self.arguments.declarations(), *self.functions, *map(kernel_source, self.files)])
         target = self.job.target
         flags = ("ON_CPU",) * target.is_cpu + ("ON_ADRENO",) * target.device.prefers_images
-        return Code(self.name, text, frozenset(self.widths), flags, self.divides_exactly, self.amend)
+        return Code(self._entry, text, frozenset(self.widths), flags, self.divides_exactly, self.amend)
 
 
 def is_plain(place: Place | None, dtype: DTypeLike, width: int) -> bool:

@@ -18,7 +18,7 @@ from .unit import Unit
 
 log = logging.getLogger(__name__)
 
-TROUBLES = ("bad index", "overflow", "stall")
+TROUBLES = ("bad index", "overflow", "stall", "cut short")
 """In the order of their bytes in a status word."""
 
 

@@ -53,7 +53,8 @@ class Target:
 
     @property
     def is_cpu(self) -> bool:
-        return self.device.kind == "cpu"
+        """Whether to give each core a few long work-items, in place of a GPU's many short ones."""
+        return self.device.kind == "cpu" and not self.device.cuts_loops
 
     @property
     def group_size(self) -> int:
@@ -85,7 +86,7 @@ class Target:
 
     def vector(self, extent: int) -> int:
         """How many elements to move at a time along an axis of this extent."""
-        widest = 4 if self.images else self.device.vector_width
+        widest = self.device.vector_width if self.is_cpu and not self.images else 4
         dividing = [width for width in (16, 8, 4) if width <= widest and always_divides(width, extent)]
         extent = 64 if is_open(extent) else extent
         if dividing and (dividing[0] >= 8 or extent < 64):

@@ -38,11 +38,18 @@
 #define BAD_INDEX 0
 #define OVERFLOW 1
 #define STALL 2
+#define CUT_SHORT 3
 #define REPORT(trouble) (((global uchar *)status)[4 * numbers.unit + (trouble)] = 1)
 
 // n / d for n >= 0, where magic is 2^(31 + shift) / d rounded up, and shift is log2(d) rounded up.
 INLINE int quotient(const int n, const int magic, const int shift) {
     return (uint)((ulong)((uint)n << 1) * (uint)magic >> 32) >> shift;
+}
+
+// The place along an axis that an index names, where a negative one counts from the end. Negative if there is none.
+// Testing the sign of the long itself would be simpler, but Mesa 22 gets that wrong for one that was an int.
+INLINE int place_along(const int size, const long index) {
+    return index >= size || index < -size ? -1 : (int)index + ((int)index < 0 ? size : 0);
 }
 
 // Vectors in buffers. vloadn asks for no alignment, so most GPUs do it one element at a time.

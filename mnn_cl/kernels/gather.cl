@@ -5,11 +5,7 @@ KERNEL gather(PARAMETERS) {
     if (item >= ITEMS) return;
     const int row = OVER_VECTORS(item), inner = (item - row * VECTORS) * WIDTH;
     const int outer = OVER_COUNT(row), j = row - outer * COUNT;
-    long index = load_index(outer, j, inner);
-    if (index < 0) index += SIZE;
-    if (index < 0 || index >= SIZE) {
-        REPORT(BAD_INDEX);
-        index = 0;
-    }
-    store(outer, j, inner, load(outer, (int)index, inner));
+    const int index = place_along(SIZE, load_index(outer, j, inner));
+    if (index < 0) REPORT(BAD_INDEX);
+    store(outer, j, inner, load(outer, max(index, 0), inner));
 }

@@ -15,13 +15,12 @@ KERNEL scatter(PARAMETERS) {
     if (item >= ITEMS) return;
     const int row = OVER_INNER(item), inner = item - row * INNER;
     const int outer = OVER_COUNT(row), j = row - outer * COUNT;
-    long index = load_index(outer, j, inner);
-    if (index < 0) index += SIZE;
-    if (index < 0 || index >= SIZE) {
+    const int index = place_along(SIZE, load_index(outer, j, inner));
+    if (index < 0) {
         REPORT(BAD_INDEX);
         return;
     }
-    volatile global Value *place = place_of(outer, (int)index, inner);
+    volatile global Value *place = place_of(outer, index, inner);
     const Value update = load(outer, j, inner);
 #ifdef ATOMIC
     if (update != IDENTITY) ATOMIC(place, update);
