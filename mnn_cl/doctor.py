@@ -161,7 +161,7 @@ def cases() -> list[Case]:
         .then("Conv", normal(10, 6, 3, 2), normal(10), pads=[1, 0, 1, 1], strides=[2, 1])
         .then("Relu")
         .then("ConvTranspose", normal(10, 5, 3, 3), strides=[2, 2]),
-        Case("wide convolution", normal(1, 32, 13, 14), False).then("Conv", normal(32, 32, 3, 3), pads=[1] * 4),
+        Case("wide convolution", normal(1, 32, 13, 14)).then("Conv", normal(32, 32, 3, 3), pads=[1] * 4),
         Case("windows", picture)
         .then("Conv", normal(6, 1, 3, 3), group=6, pads=[1] * 4)
         .then("MaxPool", kernel_shape=[2, 2], dilations=[2, 1])

@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--uninitialised", action="store_true", help="follow such values too, in buffers; slow")
     arguments = parser.parse_args()
     if arguments.where == "here":
-        # Oclgrind takes some of what any sampler reads for uninitialised.
+        # Oclgrind does not follow values through images. There, the NaN that each starts with shows such a read.
         sys.exit(not run_cases(arguments.profile, arguments.cases, images=not arguments.uninitialised))
     if arguments.where == "oclgrind":
         status, output, complaints = under_oclgrind([__file__, "here", *sys.argv[2:]], arguments.uninitialised)

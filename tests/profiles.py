@@ -88,16 +88,23 @@ def enforced():
 
 @contextmanager
 def isolated():
-    """Give each tensor a buffer of exactly its size, so that a simulator sees an access beyond it.
+    """Give each tensor a buffer or image of exactly its size, so that a simulator sees an access beyond it.
 
     It starts full of NaN, so that reading what nothing wrote shows in the result.
     """
-    allocate, initialise = memory.allocate, Runtime.__init__
+    initialise = Runtime.__init__
 
     def apart(runtime, lives):
-        homes, held = allocate(runtime, {storage: life for storage, life in lives.items() if storage.image})
-        alone = {s: Allocation(runtime.arrays.allocate(s.nbytes), s.nbytes) for s in lives if not s.image}
-        return homes | {s: memory.Home(each.memory) for s, each in alone.items()}, [*held, *alone.values()]
+        alone = {s: Allocation(new_memory(runtime, s), s.nbytes) for s in lives}
+        return {s: memory.Home(each.memory) for s, each in alone.items()}, list(alone.values())
+
+    def new_memory(runtime, storage):
+        if not storage.image:
+            return runtime.arrays.allocate(storage.nbytes)
+        size = (storage.image.width, storage.image.rows)
+        image = runtime.images.create(*size, storage.dtype)
+        cl.enqueue_copy(runtime.queue, image, b"\xff" * storage.nbytes, origin=(0, 0), region=size)
+        return image
 
     def without_a_pool(runtime, *arguments):
         initialise(runtime, *arguments)

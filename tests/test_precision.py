@@ -123,6 +123,16 @@ def test_winograd_keeps_float_between_its_steps(storage):
     assert "winograd_input" in [row.kernel for row in session.profile({"x": x}).kernels]
 
 
+def test_winograd_weights_keep_their_digits_when_channels_and_filters_differ_in_size():
+    sizes = np.float32(10) ** np.linspace(-3, 1, 64, dtype=np.float32)[:, None, None]
+    x, weights = random(2, 64, 38, 37) / sizes, random(64, 64, 3, 3) * sizes * sizes[::-1, None]
+    weights[3] = weights[:, 5] = 0
+    layers = [node("Conv", "x w", "a"), node("Mul", "a evenly", "y")]
+    source = model(layers, {"x": x}, constants={"w": weights, "evenly": 1 / sizes[::-1]})
+    session = check_half(lambda _: source, x, 1e-3, device=simulated("apple"), portable=True)
+    assert "winograd_input" in [row.kernel for row in session.profile({"x": x}).kernels]
+
+
 @pytest.fixture(params=["intel", "mali"])
 def half_device(request):
     """Intel's CPU runtime has half arithmetic. As a GPU, it takes the local-memory or the register core."""

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times mnn_cl on the models that export_models.py wrote, beside its peers. Every result is checked first.
 
-A time is the median of single runs, each waited for. "resident" has input and output on the device, and "host" goes
-from a numpy array to a numpy array.
+A time is the median of single runs, each waited for. The engines take turns, so that all meet the same changes in the
+machine's speed. "resident" has input and output on the device, and "host" goes from a numpy array to a numpy array.
 """
 
 import argparse
@@ -38,18 +38,20 @@ MODES: dict[str, dict[str, Any]] = {
 }
 PEERS = {"onnxruntime": "onnxruntime", "tinygrad": "tinygrad", "torch": "torch", "torch-fp16": "torch"}
 
+TURNS = 5
+
 Row = dict[str, Any]
 Calls = tuple[Callable[[], np.ndarray], Callable[[], object] | None]
 """A run from host to host, and one that stays on the device."""
 
 
-def median_ms(run: Callable[[], object], seconds: float) -> float:
+def milliseconds(run: Callable[[], object], seconds: float) -> list[float]:
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 7 or time.perf_counter() < end:
+    while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
+        times.append((time.perf_counter() - start) * 1e3)
+    return times[1:]  # the first finds another engine's data in the caches
 
 
 def session_for(mode: str, model: Path, device: str | None, tune: Any) -> mnn_cl.Session:
@@ -113,35 +115,42 @@ def with_torch(model: Path, x: np.ndarray, half: bool = False) -> Calls:
     return from_host, lambda: (graph.replay(), torch.cuda.synchronize())
 
 
-def measure(calls: Calls, expected: np.ndarray, tolerance: float, seconds: float) -> Row:
-    host, resident = calls
-    error = float(np.linalg.norm(host() - expected) / np.linalg.norm(expected))
-    if not error <= tolerance:
-        return {"error": error}
-    return {"error": error, "resident": median_ms(resident or host, seconds), "host": median_ms(host, seconds)}
+def add_times(runs: list[tuple[Row, Calls]], seconds: float, pause: float) -> None:
+    times: list[dict[str, list[float]]] = [{"resident": [], "host": []} for _ in runs]
+    for _ in range(TURNS):
+        for samples, (_, (host, resident)) in zip(times, runs):
+            time.sleep(pause)
+            samples["resident"] += milliseconds(resident or host, seconds / TURNS)
+            samples["host"] += milliseconds(host, seconds / TURNS)
+    for samples, (row, _) in zip(times, runs):
+        row |= {key: statistics.median(values) for key, values in samples.items()}
 
 
-def rows_for(model: Path, options: argparse.Namespace) -> Iterator[Row]:
+def rows_for(model: Path, options: argparse.Namespace) -> list[Row]:
     with np.load(model.with_suffix(".npz")) as sample:
         x, expected = sample["input"], sample["output"]
     peers = {"onnxruntime": with_onnxruntime, "tinygrad": with_tinygrad, "torch": with_torch}
     peers["torch-fp16"] = partial(with_torch, half=True)
+    rows, runs = [], []
     for engine in (*options.modes, *(peer for peer in options.peers if find_spec(PEERS[peer]))):
-        row, tolerance = {"case": model.stem, "engine": engine}, 5e-3 if "fp16" in engine else 1e-4
-        if engine in MODES:
-            session = session_for(engine, model, options.device, options.tune)
-            row |= measure(with_mnn_cl(session, x), expected, tolerance, options.seconds)
-            profile = session.profile({"input": x})
-            row |= {
-                "kernels": len(profile.kernels),
-                "megabytes": (profile.weight_bytes + profile.activation_bytes) / 1e6,
-            }
-        else:
-            try:
-                row |= measure(peers[engine](model, x), expected, 10 * tolerance, options.seconds)
-            except Exception as error:  # a peer that cannot run a model is a result too
-                row |= {"error": float("nan"), "failure": repr(error)}
-        yield row
+        row: Row = {"case": model.stem, "engine": engine, "error": float("nan")}
+        rows.append(row)
+        try:
+            if engine in MODES:
+                session = session_for(engine, model, options.device, options.tune)
+                calls, profile = with_mnn_cl(session, x), session.profile({"input": x})
+                megabytes = (profile.weight_bytes + profile.activation_bytes) / 1e6
+                row |= {"kernels": len(profile.kernels), "megabytes": megabytes}
+            else:
+                calls = peers[engine](model, x)
+            row["error"] = float(np.linalg.norm(calls[0]() - expected) / np.linalg.norm(expected))
+        except Exception as error:  # an engine that cannot run a model is a result too
+            row["failure"] = repr(error)
+        if row["error"] <= (5e-3 if "fp16" in engine else 1e-4) * (1 if engine in MODES else 10):
+            runs.append((row, calls))
+    # A peer's threads spin for a while after its last run, on the cores that a CPU driver needs.
+    add_times(runs, options.seconds, pause=0.1 * (choose(options.device).kind == "cpu"))
+    return rows
 
 
 def summarise(rows: list[Row], on_h200: bool) -> Iterator[str]:

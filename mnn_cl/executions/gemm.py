@@ -155,7 +155,7 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
         launch.define(PACKED=True)
         launch.pointer("b_at", b)
     else:
-        launch.load("load_b", unpacked or b, tiling.width)
+        launch.load("load_b" if b.dtype.kind == a.dtype.kind else "load_codes", unpacked or b, tiling.width)
     return launch
 
 
@@ -175,10 +175,12 @@ def _feed_matrix_core(launch: Launch, tiling: Tiling, a: Tensor, b: Tensor, rere
     nvidia.prepare(launch, tiling)
 
 
-def _product_to_scratch(job: Job, tiling: Tiling | None, a: Tensor, b: Tensor, c: Tensor) -> Launch:
+def _product_to_scratch(job: Job, tiling: Tiling, a: Tensor, b: Tensor, scale: Tensor | None, c: Tensor) -> Launch:
     batch, rows, depth = a.shape
-    problem = Problem(batch, rows, c.shape[2], depth, depth, "float32", b.dtype.name if b.is_constant else "variable")
-    tiling = tiling or cores.candidates(job.target, problem.estimated())[0]
+    problem = Problem(batch, rows, c.shape[2], depth, depth, "float32", b.dtype.name)
     launch = _product(job, "matmul", problem, tiling, a, b)
     launch.write("store", c, tiling.store_width)
+    if scale:
+        launch.define(SCALED=True)
+        launch.load("load_scale", scale, tiling.store_width)
     return launch

@@ -87,6 +87,7 @@ class Placement:
                     self._in_buffer(node, target.storage_type(node))
             if isinstance(group.anchor.primitive, Raster):
                 self._inside_raster(group.anchor, group.anchor.primitive.targets)
+        self.largest_bytes = max((place.storage.nbytes for place in self.places.values()), default=0)
 
     def locate(self, node: Node, view: View) -> Place:
         """The addresses of a view of a node."""

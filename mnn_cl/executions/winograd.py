@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from ..geometry.product import matmul
+from ..geometry.reduction import reduce
 from ..geometry.symbolic import hint
 from ..geometry.tensor import Tensor, constant
 from ..geometry.view import ceil_div
@@ -17,8 +18,8 @@ from .tiling import Problem, Tiling
 from .weights import kind
 from .window import by_axis
 
-Multiply = Callable[[Tiling | None, Tensor, Tensor, Tensor], Launch]
-"""Gives the launch that writes the products of a and b to c, with this tiling or else the default."""
+Multiply = Callable[[Tiling, Tensor, Tensor, Tensor | None, Tensor], Launch]
+"""Gives the launch that writes to c the products of a and b, times the scale of b's columns if there is one."""
 
 _NEAR, _FAR = 0.625, 1.5
 """These points give about a quarter of the rounding error of the usual 1 and 2."""
@@ -40,7 +41,7 @@ def _pieces(job: Job) -> tuple[int, int]:
     tiles, tile_bytes = n * ceil_div(out_h, 4) * ceil_div(out_w, 4), 36 * (channels + filters) * 4
     limit = 4 << 20 if job.target.is_cpu else min(512 << 20, job.target.device.max_allocation)
     if job.target.storage_type(job.node) == np.float16:
-        limit = min(limit, max(hint(tiles) * tile_bytes, 32 << 20)) // 2
+        limit = min(limit // 2, max(job.placement.largest_bytes, 64 << 20))
     return tiles, ceil_div(hint(tiles), max(limit // tile_bytes, 96))
 
 
@@ -59,22 +60,15 @@ def tilings(job: Job, window: Window, direct: Problem) -> list[Tiling]:
     moved = at_once * (52 + 36) * (channels + filters) * 4 + 36 * channels * filters * 4
     transforms = moved / target.device.compute_units / 22 + (20_000 if target.is_cpu else 11_000)
     products = cores.candidates(target, Problem(36, at_once, filters, channels, channels, "float32", "float32"))
-    extra = 9000 * (direct.weights == "float16")
-    return [replace(tiling, cost=pieces * (tiling.cost + transforms) + extra, winograd=True) for tiling in products]
+    return [replace(tiling, cost=pieces * (tiling.cost + transforms), winograd=True) for tiling in products]
 
 
 def launches(job: Job, window: Window, tiling: Tiling, multiply: Multiply) -> list[Launch]:
     x, weights = job.inputs
     channels, filters = x.shape[-1], job.node.shape[-1]
-    by_tap, found = weights[0, 0, :, :channels].reshape(1, 9, -1), []
-    if kind(job, weights) == "float16" and not job.target.is_cpu:
-        # Transformed weights need float, and would take eight times the memory. So they last only for this layer.
-        spread_weights = job.scratch((1, 36, channels * filters), np.float32)
-        found.append(multiply(None, constant(_WEIGHT_TRANSFORM[None]), by_tap.astype(np.float16), spread_weights))
-        found[0].share = 0
-    else:
-        spread_weights = matmul(constant(_WEIGHT_TRANSFORM), by_tap.astype(np.float32))
-    spread_weights = spread_weights.reshape(36, channels, filters)
+    by_tap, found = weights[0, 0, :, :channels].astype(np.float32), []
+    is_narrow = kind(job, weights) == "float16" and not job.target.is_cpu
+    spread_weights, by_channel, by_column = _in_fixed_point(by_tap) if is_narrow else (_spread(by_tap), None, None)
     tiles, pieces = _pieces(job)
     at_once = ceil_div(tiles, pieces)
     # Each tile's 36 vectors lie together, which spares the transforms 36 streams that fight over one set of the cache.
@@ -85,12 +79,35 @@ def launches(job: Job, window: Window, tiling: Tiling, multiply: Multiply) -> li
         before.sizes(**by_axis(IN=x.shape[1:3], PAD=window.pads))
         before.load("load", x.merge([0], [1], [2], [3, 4]), width)
         before.write("store", a, width)
+        if by_channel:
+            before.define(SCALED=True)
+            before.load("load_scale", by_channel, width)
         after, width = _transform(job, "winograd_output", c, first)
         after.sizes(**by_axis(OUT=window.output))
         after.load("load", c, width)
         after.store(width=width)
-        found += [before, multiply(tiling, a, spread_weights, c), after]
+        found += [before, multiply(tiling, a, spread_weights, by_column, c), after]
     return found
+
+
+def _spread(weights: Tensor) -> Tensor:
+    """[9, channel, filter] to [36, channel, filter]."""
+    return matmul(constant(_WEIGHT_TRANSFORM), weights.reshape(9, -1)).reshape(36, *weights.shape[1:])
+
+
+def _in_fixed_point(weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The spread weights in 16 bits, with a scale for each channel, and one for each column of each product.
+
+    They are integers, which have five more bits than halves: the transform back magnifies their rounding.
+    """
+
+    def largest(x: Tensor, *axes: int) -> Tensor:
+        return reduce("max", x.map("abs"), axes, keepdims=True).maximum(1e-30)
+
+    by_channel = largest(weights / largest(weights, 0, 1), 0, 2)
+    spread = _spread(weights / by_channel)
+    by_column = largest(spread, 1) / 32767
+    return (spread / by_column).map("rint").astype(np.int16), by_channel[0, :, 0], by_column[:, 0]
 
 
 def _transform(job: Job, name: str, scratch: Tensor, first: int) -> tuple[Launch, int]:

@@ -16,7 +16,12 @@ typedef int Step;
 #define step_at(batch, k) (k)
 #define is_inside(row, step) true
 #define AT(accessor, row, step, ok) accessor((row).batch, (row).m, (ok) ? step : 0)
+#ifdef SCALED  // b is integer codes, with a scale for each column
+#define load_b(batch, k, n) PASTE(convert_, Vector)(load_codes(batch, k, n))
+#define store_c(batch, m, n, value) store(batch, m, n, (value) * load_scale(batch, n))
+#else
 #define store_c store
+#endif
 
 INLINE Row row_at(const int batch, const int m) {
     const Row row = {batch, m};

@@ -13,6 +13,12 @@
     const int n = OVER_TILES_H(band), top = (band - n * TILES_H) * 4
 
 #ifdef IN_H
+#ifdef SCALED  // what each channel's weights were divided by
+#define SCALE load_scale(channel)
+#else
+#define SCALE 1
+#endif
+
 INLINE void spread(Vector *d, const int step) {
     const Vector d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step], d5 = d[5 * step];
     const Vector near_even = d4 - FAR2 * d2, near_odd = d3 - FAR2 * d1;
@@ -39,7 +45,7 @@ KERNEL winograd_input(PARAMETERS) {
     }
     UNROLL for (int j = 0; j < 6; ++j) {
         spread(patch + j, 6);
-        UNROLL for (int i = 0; i < 6; ++i) store(i * 6 + j, tile, channel, patch[i * 6 + j]);
+        UNROLL for (int i = 0; i < 6; ++i) store(i * 6 + j, tile, channel, patch[i * 6 + j] * SCALE);
     }
 }
 
