@@ -135,7 +135,7 @@ def cases() -> list[Case]:
 
     picture, rows = normal(2, 6, 9, 7), normal(5, 300)
     codes = generator.integers(0, 256, (37, 4, 16), np.uint8)
-    boxes = generator.uniform(0, 9, (1, 70, 4)).astype(np.float32)
+    boxes = generator.uniform(0, 9, (1, 600, 4)).astype(np.float32)
     scale = np.array([1, 1, 2, 2], np.float32)
     return [
         Case("elementwise work", 4 * rows)
@@ -179,5 +179,5 @@ def cases() -> list[Case]:
         Case("sampling", picture, False).then("GridSample", normal(2, 5, 3, 2)),
         Case("scan", rows, False).then("CumSum", 1),
         Case("sort", normal(1, 2500), False).then("TopK", [600]),
-        Case("suppression", boxes, False).then("NonMaxSuppression", normal(1, 2, 70), [9], np.float32(0.3)),
+        Case("suppression", boxes, False).then("NonMaxSuppression", normal(1, 2, 600), [400], np.float32(0.3)),
     ]

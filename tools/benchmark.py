@@ -47,11 +47,11 @@ Calls = tuple[Callable[[], np.ndarray], Callable[[], object] | None]
 
 def milliseconds(run: Callable[[], object], seconds: float) -> list[float]:
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while len(times) < 2 or time.perf_counter() < end:
         start = time.perf_counter()
         run()
         times.append((time.perf_counter() - start) * 1e3)
-    return times[1:]  # the first finds another engine's data in the caches
+    return times
 
 
 def session_for(mode: str, model: Path, device: str | None, tune: Any) -> mnn_cl.Session:
@@ -115,11 +115,11 @@ def with_torch(model: Path, x: np.ndarray, half: bool = False) -> Calls:
     return from_host, lambda: (graph.replay(), torch.cuda.synchronize())
 
 
-def add_times(runs: list[tuple[Row, Calls]], seconds: float, pause: float) -> None:
+def add_times(runs: list[tuple[Row, Calls]], seconds: float, warm_up: float) -> None:
     times: list[dict[str, list[float]]] = [{"resident": [], "host": []} for _ in runs]
     for _ in range(TURNS):
         for samples, (_, (host, resident)) in zip(times, runs):
-            time.sleep(pause)
+            milliseconds(resident or host, warm_up)
             samples["resident"] += milliseconds(resident or host, seconds / TURNS)
             samples["host"] += milliseconds(host, seconds / TURNS)
     for samples, (row, _) in zip(times, runs):
@@ -149,7 +149,7 @@ def rows_for(model: Path, options: argparse.Namespace) -> list[Row]:
         if row["error"] <= (5e-3 if "fp16" in engine else 1e-4) * (1 if engine in MODES else 10):
             runs.append((row, calls))
     # A peer's threads spin for a while after its last run, on the cores that a CPU driver needs.
-    add_times(runs, options.seconds, pause=0.1 * (choose(options.device).kind == "cpu"))
+    add_times(runs, options.seconds, warm_up=0.15 if choose(options.device).kind == "cpu" else 0.01)
     return rows
 
 

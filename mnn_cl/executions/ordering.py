@@ -1,15 +1,21 @@
 """Scanning, sorting and non-maximum suppression: work in which the order of the elements matters."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from ..geometry.scan import Scan
 from ..geometry.sort import Sort, Suppress
+from ..geometry.tensor import Tensor
 from ..geometry.view import ceil_div
 from .blit import copy
 from .launch import Job, Launch, execution
 from .reduction import combines
 
 SHORTEST_TILE = 8
+
+FIRST_ROUND = 512
+"""Boxes in the first round of a suppression on a GPU. Each later one has as many as all before it."""
 
 
 @execution(Scan)
@@ -86,13 +92,31 @@ def sort(job: Job, primitive: Sort) -> list[Launch]:
 @execution(Suppress)
 def suppress(job: Job, primitive: Suppress) -> list[Launch]:
     boxes, counts, thresholds = job.inputs
-    rows, limit = job.node.shape
-    launch = Launch(job, ["suppress.cl"], "suppress")
-    launch.load("load", boxes, 4)
-    launch.load("load_count", counts)
-    launch.load("load_threshold", thresholds)
-    launch.pointer("kept_of", job.scratch((rows, limit, 4), np.float32), writes=True)
-    launch.store()
-    launch.sizes(LIMIT=limit)
-    launch.grid(rows, 1 if job.target.is_cpu else job.target.group_size)
-    return [launch]
+    (rows, limit), length = job.node.shape, int(boxes.shape[1])
+    starts = [] if job.target.is_cpu else [FIRST_ROUND << n for n in range(((length - 1) // FIRST_ROUND).bit_length())]
+    size = 1 if job.target.is_cpu else job.target.group_size
+    kept, progress = job.scratch((rows, limit, 4), np.float32), job.scratch((rows,), np.int32)
+
+    def new_launch(name: str, first: int, end: int, standing: Tensor | None = None) -> Launch:
+        launch, walks = Launch(job, ["suppress.cl"], name), name == "suppress"
+        launch.define(RESUMES=first > 0, **{name.upper(): 1})
+        launch.sizes(LIMIT=limit, FIRST=first, END=end)
+        launch.load("load", boxes, 4)
+        launch.load("load_count", counts)
+        launch.load("load_threshold", thresholds)
+        launch.pointer("kept_of", kept, writes=walks)
+        launch.pointer("progress_of", progress, writes=walks)
+        if standing:
+            launch.pointer("standing_of", standing, writes=not walks)
+            launch.divisors(BATCHES=standing.shape[1])
+        if walks:
+            launch.store()
+        launch.grid(standing.size if standing and not walks else rows, size)
+        return launch
+
+    launches = [new_launch("suppress", 0, min([*starts, length]))]
+    for first, end in pairwise([*starts, length]):
+        standing = job.scratch((rows, ceil_div(end - first, 16)), np.int32)
+        launches += [new_launch(name, first, end, standing) for name in ("strike_out", "suppress")]
+        launches[-1].pointer("list_of", job.scratch((rows, end - first), np.int32), writes=True)
+    return launches

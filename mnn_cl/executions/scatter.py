@@ -1,6 +1,8 @@
 """Scattering."""
 
 from ..geometry.scatter import Scatter
+from ..geometry.symbolic import hint
+from ..geometry.view import ceil_div
 from .blit import copy
 from .launch import Job, Launch, execution
 from .reduction import combines
@@ -20,7 +22,14 @@ def scatter(job: Job, primitive: Scatter) -> list[Launch]:
     launch.load("load_index", indices)
     launch.pointer("place_of", scratch, writes=True)
     launch.sizes(SIZE=data.shape[1])
-    launch.divisors(COUNT=updates.shape[1], INNER=updates.shape[2])
+    outer, count, inner = updates.shape
+    launch.divisors(COUNT=count, INNER=inner)
     launch.reports("bad index")
-    launch.spread(updates.size)
+    if job.target.is_cpu:
+        span = 16 * ceil_div(inner, 16 * ceil_div(job.target.device.compute_units, hint(outer)))
+        launch.sizes(SPAN=span)
+        launch.divisors(SPANS=ceil_div(inner, span))
+        launch.spread(outer * ceil_div(inner, span), cpu_group_size=1)
+    else:
+        launch.spread(updates.size)
     return [copy(job, data, scratch), launch, copy(job, scratch)]

@@ -1,4 +1,4 @@
-"""Writing at positions that a tensor gives. The one primitive combines 32-bit values, which devices do atomically."""
+"""Writing at positions that a tensor gives. The one primitive combines 32-bit values, which GPUs do atomically."""
 
 from dataclasses import dataclass
 from math import prod
@@ -14,8 +14,9 @@ from .scan import scan
 from .sort import argsort
 from .symbolic import hint
 from .tensor import Tensor, apply, elementwise, full, where
+from .variable import planned_once
 
-_COPIES = 512
+_COPIES = (16384, 512)
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,15 @@ def scatter(data: Tensor, indices: Tensor, updates: Tensor, axis: int, function:
 def _scatter_atomically(data: Tensor, indices: Tensor, updates: Tensor, function: str) -> Tensor:
     """Many updates for few places, as in a histogram, would queue up. So they take turns among copies of the places."""
     outer, size, inner = data.shape
-    if hint(updates.shape[1]) < 16 * _COPIES * hint(size):
+    count = next((count for count in _COPIES if hint(updates.shape[1]) >= 16 * count * hint(size)), None)
+    if not count:
         return apply(Scatter(function), [data, indices, updates], data.shape, data.dtype)
     reduction = {"add": "sum", "mul": "prod"}.get(function, function)
-    nothing, widths = identity(reduction, data.dtype), [(0, 0), (0, -updates.shape[1] % _COPIES), (0, 0)]
-    spread = [x.reshape(outer, -1, _COPIES * inner) for x in (pad(indices, widths), pad(updates, widths, nothing))]
-    shape = (outer, size, _COPIES * inner)
+    nothing, widths = identity(reduction, data.dtype), [(0, 0), (0, -updates.shape[1] % count), (0, 0)]
+    spread = [x.reshape(outer, -1, count * inner) for x in (pad(indices, widths), pad(updates, widths, nothing))]
+    shape = (outer, size, count * inner)
     copies = apply(Scatter(function), [full(shape, nothing, data.dtype), *spread], shape, data.dtype)
-    return elementwise(function, data, reduce(reduction, copies.reshape(outer, size, _COPIES, inner), [2]))
+    return elementwise(function, data, reduce(reduction, copies.reshape(outer, size, count, inner), [2]))
 
 
 def _without_repeats(indices: Tensor) -> Tensor:
@@ -111,11 +113,17 @@ def _scatter_in_order(data: Tensor, indices: Tensor, updates: Tensor, function: 
     return where(ends < 0, data, elementwise(function, data, _pick(totals, ends.maximum(0))))
 
 
-def flatnonzero(mask: Tensor) -> Tensor:
-    """The int32 positions, in row-major order, at which `mask` is not zero. Their number cuts the plan."""
+def count_nonzero(mask: Tensor) -> int:
+    """Asking cuts the plan."""
+    return planned_once(_count, mask).item()
+
+
+def _count(mask: Tensor) -> Tensor:
+    return reduce("sum", mask.astype(bool).astype(np.int32))
+
+
+def flatnonzero(mask: Tensor, room: int) -> Tensor:
+    """The int32 positions, in row-major order, at which `mask` is not zero. Zeros fill the rest of the `room`."""
     flags = mask.astype(bool).astype(np.int32).reshape(mask.size)
-    count = reduce("sum", flags).item()
-    if count in (0, mask.size):
-        return arange(count)
     # An element that is left out adds nothing to the place of the one before it.
-    return scatter(full((count,), 0, np.int32), scan("sum", flags, 0) - 1, arange(mask.size) * flags, 0, "add")
+    return scatter(full((room,), 0, np.int32), scan("sum", flags, 0) - 1, arange(mask.size) * flags, 0, "add")

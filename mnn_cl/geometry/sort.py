@@ -4,8 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .gather import arange, take_along_axis
+from .movement import concat
 from .node import ANY_CHAIN, Node, Primitive
-from .tensor import Tensor, apply, full
+from .reduction import reduce
+from .symbolic import hint
+from .tensor import Tensor, apply, full, where
+
+MANY = 1 << 19
+"""Elements that are worth the further launches of choosing in two steps."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,31 @@ def argsort(x: Tensor, axis: int = -1, descending: bool = False, count: int | No
         raise ValueError(f"cannot take {count} elements from an axis of size {length}")
     if x.size == 0:
         return full((*others, count), 0, np.int32).moveaxis(-1, axis)
-    rows = moved.reshape(-1, length)
-    order = apply(Sort(descending), [rows], (rows.shape[0], count), np.int32)
-    return order.reshape(*others, count).moveaxis(-1, axis)
+    return _first_of_rows(moved.reshape(-1, length), descending, count).reshape(*others, count).moveaxis(-1, axis)
+
+
+def _first_of_rows(x: Tensor, descending: bool, count: int) -> Tensor:
+    """A few of many lie in the chunks whose own first elements come first, and those take only a reduction to find."""
+    rows, length = x.shape
+    chunk = next((size for size in (256, 32) if hint(length) >= 8 * size * hint(count)), None)
+    if not chunk or not count or hint(x.size) < MANY:
+        return apply(Sort(descending), [x], (rows, count), np.int32)
+    even = length // chunk * chunk
+    chunks = x[:, :even].reshape(rows, -1, chunk)
+    best = _first_of_rows(_leaders(chunks, descending), descending, count)
+    best = take_along_axis(best, argsort(best), 1)[..., None]  # equal elements keep their order
+    picked = take_along_axis(chunks, best.expand(rows, count, chunk), 1).reshape(rows, -1)
+    positions = (best * chunk + arange(chunk)).reshape(rows, -1)
+    rest = (arange(length - even) + even).expand(rows, length - even)
+    order = _first_of_rows(concat([picked, x[:, even:]], 1), descending, count)
+    return take_along_axis(concat([positions, rest], 1), order, 1)
+
+
+def _leaders(chunks: Tensor, descending: bool) -> Tensor:
+    if descending or chunks.dtype.kind != "f":
+        return reduce("max" if descending else "min", chunks, [2])
+    lowest = reduce("min", where(chunks.map("isnan"), np.inf, chunks), [2])
+    return where(reduce("min", chunks.map("isnan"), [2]), np.nan, lowest)
 
 
 def suppress(boxes: Tensor, counts: Tensor, threshold: Tensor, limit: int) -> Tensor:

@@ -1,5 +1,24 @@
-// Each work-item combines one update into its place, atomically.
+// Combines each of [outer, COUNT, inner] updates into the place that its index names along the middle axis.
 
+#ifdef SPAN
+// On a CPU an atomic operation costs as much as ten plain ones. So a work-item does all the updates of a SPAN of the
+// inner axis, whose places no other can reach.
+KERNEL scatter(PARAMETERS) {
+    const int item = get_global_id(0);
+    if (item >= ITEMS) return;
+    const int outer = OVER_SPANS(item), first = (item - outer * SPANS) * SPAN, end = min(first + SPAN, INNER);
+    for (int j = 0; j < COUNT; ++j) {
+        NO_UNROLL for (int inner = first; inner < end; ++inner) {
+            const int index = place_along(SIZE, load_index(outer, j, inner));
+            if (index < 0) REPORT(BAD_INDEX);
+            global Value *place = place_of(outer, max(index, 0), inner);
+            const Value there = *place, update = load(outer, j, inner);
+            *place = COMBINE(there, update);
+        }
+    }
+}
+
+#else
 // OpenCL has no atomic product, and no atomic arithmetic on floats. So take what is there and leave IDENTITY, put the
 // combination back, and go on with whatever that displaced. Unlike in a compare-and-swap loop, work-items that collide
 // merge their values, so a crowd at one place thins out quickly.
@@ -10,6 +29,7 @@ INLINE void combine_at(volatile global Value *place, Value value, const Value id
     }
 }
 
+// One work-item for each update.
 KERNEL scatter(PARAMETERS) {
     const int item = get_global_id(0);
     if (item >= ITEMS) return;
@@ -28,3 +48,4 @@ KERNEL scatter(PARAMETERS) {
     combine_at(place, update, IDENTITY);
 #endif
 }
+#endif

@@ -20,8 +20,9 @@ from ..geometry import (
 from ..geometry.gather import arange
 from ..geometry.movement import pad_to_multiple
 from ..geometry.scan import scan
-from ..geometry.scatter import flatnonzero, scatter
+from ..geometry.scatter import count_nonzero, flatnonzero, scatter
 from ..geometry.sort import argsort, suppress
+from ..geometry.variable import planned_once
 from .registry import operator
 
 
@@ -51,16 +52,29 @@ def _unravel(positions: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
     return [quotients[0], *(q - above * size for above, q, size in zip(quotients, quotients[1:], shape[1:]))]
 
 
+def _room(count: int, most: int) -> int:
+    """Work whose size depends on the data is done for the next power of two, so that few plans serve all counts."""
+    return min(1 << (count - 1).bit_length(), most)
+
+
 @operator("NonZero")
 def nonzero(x: Tensor) -> Tensor:
-    positions = flatnonzero(x)
-    return stack(_unravel(positions, x.shape)).astype(np.int64) if x.ndim else full((0, positions.size), 0, np.int64)
+    count = count_nonzero(x)
+    if count == 0 or x.ndim == 0:
+        return full((x.ndim, count), 0, np.int64)
+    padded = planned_once(_coordinates, x, _room(count, x.size))
+    rows = [padded[axis : axis + 1, :count] for axis in range(x.ndim)]
+    return concat(rows, 0) if x.ndim > 1 else rows[0].copy()
+
+
+def _coordinates(x: Tensor, room: int) -> Tensor:
+    return stack(_unravel(flatnonzero(x, room), x.shape)).astype(np.int64)
 
 
 @operator("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     x, axis = (x.reshape(x.size), 0) if axis is None else (x, axis)
-    return take(x, flatnonzero(condition[: x.shape[x.axis(axis)]]), axis)
+    return take(x, nonzero(condition[: x.shape[x.axis(axis)]])[0], axis)
 
 
 def _ranks(rows: Tensor) -> Tensor:
@@ -108,27 +122,47 @@ def non_max_suppression(
 ) -> Tensor:
     if scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
         raise ValueError("boxes must be [batch, box, 4] and scores [batch, class, box]")
-    batch, classes, length = scores.shape
     limit, overlap, least = (
         x.reshape() if x and x.size else None for x in (max_output_boxes_per_class, iou_threshold, score_threshold)
     )
-    counts = full((batch, classes), length, np.int32)
-    if least:
-        passes = scores > least.astype(scores.dtype)
-        scores, counts = where(passes, scores, -np.inf), reduce("sum", passes.astype(np.int32), [2])
+    length, most = scores.shape[2], limit.item() if limit and scores.size else 0
     # A threshold usually leaves few of the boxes, and only those need sorting.
-    candidates = reduce("max", counts).item() if scores.size else 0
-    most = min(limit.item(), candidates) if limit else 0
-    if most <= 0:
+    passing = planned_once(_most_passing, scores, least).item() if least and most > 0 else length
+    if most <= 0 or passing == 0:
         return full((0, 3), 0, np.int64)
-    order = argsort(scores, descending=True, count=candidates).reshape(batch, -1, 1)
-    ordered = take_along_axis(boxes, order.expand(*order.shape[:2], 4), 1).reshape(-1, candidates, 4)
-    a, b = ordered[..., :2], ordered[..., 2:]
-    corners = concat([a - b / 2, a + b / 2] if center_point_box else [a.minimum(b), a.maximum(b)], 2)
-    kept = suppress(corners, counts.reshape(-1), overlap or constant(0, np.float32), most)
-    slots = flatnonzero(kept >= 0)
-    chosen = take(order.reshape(-1), slots / most * candidates + take(kept.reshape(-1), slots, 0), 0)
-    return stack([*_unravel(slots / most, (batch, classes)), chosen], 1).astype(np.int64)
+    candidates = _room(passing, length)
+    kept = planned_once(_kept, boxes, scores, overlap, least, candidates, min(most, candidates), center_point_box)
+    count = count_nonzero(kept)
+    return planned_once(_listed, kept, _room(count, kept.size))[:count].copy()
+
+
+def _passing(scores: Tensor, least: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores that pass, with the lowest for the others, and how many pass in each class."""
+    passes = scores > least.astype(scores.dtype)
+    return where(passes, scores, -np.inf), reduce("sum", passes.astype(np.int32), [2])
+
+
+def _most_passing(scores: Tensor, least: Tensor) -> Tensor:
+    return reduce("max", _passing(scores, least)[1])
+
+
+def _kept(
+    boxes: Tensor, scores: Tensor, overlap: Tensor | None, least: Tensor | None, room: int, most: int, centred: int
+) -> Tensor:
+    """[batch, class, most]: the numbers of the boxes that are kept among the `room` best, counted from 1, then 0."""
+    batch, classes, length = scores.shape
+    scores, counts = _passing(scores, least) if least else (scores, full((batch, classes), length, np.int32))
+    order = argsort(scores, descending=True, count=room)
+    ordered = take_along_axis(boxes, order.reshape(batch, -1, 1).expand(batch, classes * room, 4), 1)
+    a, b = (ordered.reshape(-1, room, 4)[..., at : at + 2] for at in (0, 2))
+    corners = concat([a - b / 2, a + b / 2] if centred else [a.minimum(b), a.maximum(b)], 2)
+    kept = suppress(corners, counts.reshape(-1), overlap or constant(0, np.float32), most).reshape(batch, classes, most)
+    return where(kept < 0, 0, take_along_axis(order, kept, 2) + 1)
+
+
+def _listed(kept: Tensor, room: int) -> Tensor:
+    slots = flatnonzero(kept, room)
+    return stack([*_unravel(slots, kept.shape)[:2], take(kept.reshape(-1), slots, 0) - 1], 1).astype(np.int64)
 
 
 @operator("Det")
