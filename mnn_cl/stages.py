@@ -76,6 +76,8 @@ class _Family:
     multiples: dict[int, int] = field(default_factory=dict)
     """For each size that has differed from the first, the power of two that has divided all its values."""
     open_stages: list[tuple[Tape, Stage]] = field(default_factory=list)
+    latest: tuple[list[int], Stage] | None = None
+    """The sizes that one of them was last made to fit."""
     credit: int = 6
     """Each trace costs one and each reuse earns one, which ends the attempts where plans seldom fit a second shape."""
 
@@ -105,10 +107,14 @@ class Stages:
         )
         sizes = [size for x in data.values() for size in x.shape]
         family = recall(self._families, kinds, lambda: _Family(sizes), MAX_OPEN_PLANS)
+        if family.latest and family.latest[0] == sizes:
+            return family.latest[1]
+        family.latest = None
         for tape, stage in family.open_stages:
             if (slots := tape.replay(sizes)) is not None:
                 family.credit = min(family.credit + 1, 12)
-                return stage.resized(slots)
+                family.latest = sizes, (resized := stage.resized(slots))
+                return resized
         multiples = family.multiples
         for at, (size, first) in enumerate(zip(sizes, family.first)):
             if size != first or at in multiples:

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, reduce, wraps
 from itertools import combinations
 from math import gcd, prod
 from typing import Any, TypeVar
@@ -29,9 +29,9 @@ class Tape:
     def __init__(self, inputs: Sequence[int]) -> None:
         self.values: list[Any] = list(inputs)
         self.memo: dict[Hashable, Any] = {}
-        self._steps: dict[tuple[Callable[..., Any], tuple[int, ...]], int] = {}
+        self._steps: dict[tuple[Callable[[Any, Any], Any], int, int], int] = {}
         self._numbers: dict[float, int] = {}
-        self._program: list[tuple[int, Callable[..., Any], tuple[int, ...]]] = []
+        self._program: list[tuple[int, Callable[[Any, Any], Any], int, int]] = []
         self._conditions: set[int] = set()
         self._inputs: dict[int, Size] = {}
         self._shifted: dict[tuple[int, ...], tuple[Size, int]] = {}
@@ -53,28 +53,30 @@ class Tape:
         if any(values[slot] != expected[slot] for slot in range(self._input_count) if slot in conditions):
             return None
         try:
-            for slot, function, operands in self._program:
-                values[slot] = function(*[values[operand] for operand in operands])
-                if slot in conditions and values[slot] != expected[slot]:
+            for slot, function, left, right in self._program:
+                values[slot] = value = function(values[left], values[right])
+                if value != expected[slot] and slot in conditions:
                     return None
         except ZeroDivisionError:
             return None
         return values
 
-    def step(self, function: Callable[..., Any], *operands: Any) -> int:
-        """The slot that holds `function(*operands)`."""
-        key = function, tuple(map(self._slot, operands))
+    def step(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
+        """The slot that holds `function(a, b)`."""
+        return self._step(function, self.slot_of(a), self.slot_of(b))
+
+    def _step(self, function: Callable[[Any, Any], Any], left: int, right: int) -> int:
+        key = function, left, right
         if key not in self._steps:
             self._steps[key] = len(self.values)
             self._program.append((len(self.values), *key))
-            self.values.append(function(*[self.values[slot] for slot in key[1]]))
+            self.values.append(function(self.values[left], self.values[right]))
         return self._steps[key]
 
-    def _slot(self, x: Any) -> int:
+    def slot_of(self, x: Any) -> int:
         if isinstance(x, Size) and x.tape is self:
-            if x.factor == 1 and len(x.slots) == 1:
-                return x.slots[0]
-            return self.step(_product, x.factor, *(Size(self, 1, (slot,)) for slot in x.slots))
+            factors = x.slots if x.factor == 1 and x.slots else (*x.slots, self.slot_of(x.factor))
+            return reduce(partial(self._step, operator.mul), factors)
         if hint(x) not in self._numbers:
             self._numbers[hint(x)] = len(self.values)
             self.values.append(hint(x))
@@ -112,10 +114,6 @@ class Tape:
         size = Size(self, 1, (slot,))
         known = self._inputs.get(size.value, size)
         return known if known == size else size
-
-
-def _product(*factors: int) -> int:
-    return prod(factors)
 
 
 def _comparison(function: Callable[[Any, Any], bool]) -> Callable[[Size, Any], Any]:
@@ -218,12 +216,12 @@ class Size:
         self.value = self.given(tape.values)
 
     def given(self, values: Sequence[int]) -> int:
-        return self.factor * prod([values[slot] for slot in self.slots])
+        return prod(map(values.__getitem__, self.slots), start=self.factor)
 
     @property
     def slot(self) -> int:
         """One slot that holds the whole product. The tape has to be recording."""
-        return self.tape.step(_product, self)
+        return self.tape.slot_of(self)
 
     @property
     def is_open(self) -> bool:
@@ -325,7 +323,12 @@ def always_divides(divisor: int, x: Any) -> bool:
 
 def derived(function: Callable[[int], int], x: Any) -> Any:
     """`function(x)`, which leaves an open size open."""
-    return Size(x.tape, 1, (x.tape.step(function, x),)) if is_open(x) else function(x)
+    return Size(x.tape, 1, (x.tape.step(_of_first(function), x, x),)) if is_open(x) else function(x)
+
+
+@lru_cache(maxsize=64)
+def _of_first(function: Callable[[int], int]) -> Callable[[int, int], int]:
+    return lambda x, _: function(x)
 
 
 def resolved(x: Any, values: Sequence[int]) -> Any:
