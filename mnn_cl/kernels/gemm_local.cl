@@ -25,7 +25,8 @@
 #define HAS_A_ROW(i) (BLOCK_M % A_ROWS_AT_ONCE == 0 || a_row + (i) * A_ROWS_AT_ONCE < BLOCK_M)
 #define HAS_B_ROW(i) (STAGE_K % B_ROWS_AT_ONCE == 0 || b_row + (i) * B_ROWS_AT_ONCE < STAGE_K)
 
-// Work-items that run together cover a patch this wide, which needs the fewest different reads.
+// Work-items that run together cover a patch this wide, which needs the fewest different reads. They fill it two rows
+// at a time, since local memory serves a read faster when neighbours share it.
 #define PATCH_N (ITEMS_N < 8 ? ITEMS_N : 8)
 
 #define FETCH(start)                                                                                                   \
@@ -44,7 +45,8 @@ KERNEL gemm_local(PARAMETERS) {
     const Block block = block_of_group(ARGUMENTS);
     const int depth = block.end;
     const uint id = get_local_id(0), slice = id / TEAM, member = id % TEAM;
-    const int item_m = member / PATCH_N % ITEMS_M, item_n = member % PATCH_N + member / (PATCH_N * ITEMS_M) * PATCH_N;
+    const int item_m = member / (2 * PATCH_N) % (ITEMS_M / 2) * 2 + member % 2;
+    const int item_n = member / 2 % PATCH_N + member / (PATCH_N * ITEMS_M) * PATCH_N;
 
     const int a_row = id / A_RUN % A_ROWS_AT_ONCE, a_k = (id % A_RUN + id / (A_RUN * A_ROWS_AT_ONCE) * A_RUN) * 4;
     const int b_row = id / (BLOCK_N / 4), b_vector = id % (BLOCK_N / 4);
@@ -69,15 +71,17 @@ KERNEL gemm_local(PARAMETERS) {
         UNROLL for (int i = 0; i < B_FETCHES; ++i)
             if (HAS_B_ROW(i)) b[id + i * GROUP_SIZE] = as_factors(next_b[i]);
         barrier(CLK_LOCAL_MEM_FENCE);
-        FETCH(start + STAGE_K);
+        if (start + STAGE_K < depth) FETCH(start + STAGE_K);
 
+        // From pointers of its own, every read is at a constant offset. A compiler does not get there from an index.
+        local const Factors *const own_a = a + slice * A_PITCH + item_m;
+        local const Factors *const own_b = b + slice * (BLOCK_N / 4) + item_n;
         BEGIN_PARTIAL;
-        UNROLL for (int step = 0; step < SLICE_K; ++step) {
-            const int k = step * SLICES + slice;
+        UNROLL for (int k = 0; k < STAGE_K; k += SLICES) {
             Factors right[TILE_N / 4];
-            UNROLL for (int j = 0; j < TILE_N / 4; ++j) right[j] = b[k * (BLOCK_N / 4) + j * ITEMS_N + item_n];
+            UNROLL for (int j = 0; j < TILE_N / 4; ++j) right[j] = own_b[k * (BLOCK_N / 4) + j * ITEMS_N];
             UNROLL for (int i = 0; i < TILE_M; i += 4) {
-                const LANES_OF(Factor, Factors, 4) left = {a[k * A_PITCH + i / 4 * ITEMS_M + item_m]};
+                const LANES_OF(Factor, Factors, 4) left = {own_a[k * A_PITCH + i / 4 * ITEMS_M]};
                 UNROLL for (int r = 0; r < 4; ++r)
                     UNROLL for (int j = 0; j < TILE_N / 4; ++j) partial[i + r][j] += left.lanes[r] * right[j];
             }
