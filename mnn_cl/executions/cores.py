@@ -59,24 +59,22 @@ def _item_cycles(
 # block_m, block_n, tile_m, tile_n, slices, slice_k
 _LOCAL = (
     (128, 128, 8, 8, 1, 8),
-    (128, 128, 8, 8, 1, 16),
     (128, 64, 8, 8, 1, 16),
-    (128, 64, 8, 8, 1, 8),
-    (64, 128, 8, 8, 1, 16),
-    (256, 32, 8, 8, 1, 8),
+    (128, 32, 8, 8, 1, 16),
     (128, 32, 8, 4, 1, 16),
     (128, 16, 4, 4, 1, 16),
-    (64, 64, 8, 4, 1, 16),
-    (64, 64, 8, 4, 2, 16),
+    (64, 64, 8, 8, 1, 16),
+    (64, 64, 8, 8, 2, 16),
     (64, 64, 8, 8, 2, 8),
-    (64, 32, 4, 4, 1, 16),
-    (64, 32, 8, 4, 4, 8),
+    (64, 64, 8, 4, 1, 16),
+    (32, 64, 8, 4, 2, 16),
     (32, 64, 8, 4, 4, 8),
-    (32, 32, 4, 4, 4, 16),
+    (32, 32, 8, 8, 4, 8),
     (32, 32, 8, 4, 8, 8),
+    (32, 32, 4, 4, 4, 16),
+    (32, 32, 4, 4, 1, 16),
     (16, 32, 4, 4, 8, 8),
     (16, 16, 4, 4, 16, 8),
-    (32, 32, 4, 4, 1, 16),
 )
 
 
@@ -92,8 +90,8 @@ def _local_tilings(target: Target, problem: Problem) -> Iterator[Tiling]:
             continue
         fetches = stage_k * (block_m + block_n) / 4 / items
         tile, blocks, steps = tile_m * tile_n, problem.blocks(block_m, block_n), ceil_div(problem.depth, stage_k)
-        work = slice_k * (1.17 * tile + 1.45 * (tile_m + tile_n)) + 49 * fetches + 30
-        cost = _item_cycles(target, blocks, items, tile, int(tile + 4 * fetches + 45), steps, work, 500 + 0.84 * work)
+        work = slice_k * (tile + 0.87 * (tile_m + tile_n)) + 41 * fetches
+        cost = _item_cycles(target, blocks, items, tile, int(tile + 4 * fetches + 45), steps, work, 213 + 0.62 * work)
         buffers = 2 if 2 * stage_bytes <= target.local_memory else 1
         macros = {"TILE_M": tile_m, "TILE_N": tile_n, "SLICES": slices, "SLICE_K": slice_k, "BUFFERS": buffers}
         yield Tiling("gemm_local", (block_m, block_n), macros, items, cost)

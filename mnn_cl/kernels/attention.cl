@@ -3,7 +3,8 @@
 // whenever that grows.
 //
 // LANES work-items share TILE_Q queries. Each scores every LANES-th key, and then sums every LANES-th vector of the
-// values. Keys and values take turns in one local array. Odd pitches keep its rows in different banks.
+// values. Keys and values take turns in one local array, and each is fetched into registers while the other is in
+// use. Odd pitches keep the rows in different banks, and two teams are interleaved so that neighbours share a read.
 
 #define LANES 8
 #define TILE_K 4
@@ -14,21 +15,30 @@
 #define KEY_PITCH (KEY_VECTORS | 1)
 #define VALUE_PITCH (OWN_VALUES * LANES)
 
-#define STAGE(array, pitch, vectors, count, accessor, first, last)                                                     \
-    UNROLL for (int pass = 0; pass < ((count) * (vectors) + GROUP_SIZE - 1) / GROUP_SIZE; ++pass) {                    \
-        const uint at = pass * GROUP_SIZE + id, row = at / (vectors), vector = at % (vectors);                         \
-        if ((count) * (vectors) % GROUP_SIZE == 0 || row < (count))                                                    \
-            array[row * (pitch) + vector] = accessor(batch, min((first) + (int)row, last), vector * 4);                \
+// The group shares `count` rows of `vectors`. The statement sees its `pass`, `row` and `vector`.
+#define PASSES(count, vectors) (((count) * (vectors) + GROUP_SIZE - 1) / GROUP_SIZE)
+#define SHARE(count, vectors, statement)                                                                               \
+    UNROLL for (int pass = 0; pass < PASSES(count, vectors); ++pass) {                                                 \
+        const int row = (pass * GROUP_SIZE + id) / (vectors), vector = (pass * GROUP_SIZE + id) % (vectors);           \
+        if ((count) * (vectors) % GROUP_SIZE == 0 || row < (count)) statement;                                         \
     }
+#define FETCH(accessor, vectors, start)                                                                                \
+    SHARE(BLOCK_K, vectors, next[pass] = accessor(batch, min((start) + row, KEYS - 1), vector * 4))
+#define STAGE(vectors, pitch) SHARE(BLOCK_K, vectors, staged[row * (pitch) + vector] = next[pass])
 
 KERNEL attention(PARAMETERS) {
     LOCAL(float4, queries, [BLOCK_Q * KEY_PITCH]);
     LOCAL(float4, staged, [BLOCK_K * (KEY_PITCH > VALUE_PITCH ? KEY_PITCH : VALUE_PITCH)]);
     LOCAL(float4, weights, [BLOCK_Q][LANES + 1]);
     LOCAL(float4, exchange, [BLOCK_Q][LANES / 4]);
-    const uint id = get_local_id(0), lane = id % LANES, team = id / LANES;
+    const uint id = get_local_id(0);
+    const uint lane = TEAMS > 1 ? id / 2 % LANES : id, team = TEAMS > 1 ? id / (2 * LANES) * 2 + id % 2 : 0;
     const int batch = OVER_BLOCKS(get_group_id(0)), first = (get_group_id(0) - batch * BLOCKS) * BLOCK_Q;
-    STAGE(queries, KEY_PITCH, KEY_VECTORS, BLOCK_Q, load_query, first, QUERIES - 1)
+    SHARE(BLOCK_Q, KEY_VECTORS,
+          queries[row * KEY_PITCH + vector] = load_query(batch, min(first + row, QUERIES - 1), vector * 4))
+    local const float4 *const own_queries = queries + team * KEY_PITCH, *const own_weights = weights[team];
+    local const float4 *const own_keys = staged + lane * KEY_PITCH, *const own_values = staged + lane;
+    const int last_vector = VALUE_VECTORS - 1 - lane;
 
     float4 sums[TILE_Q][OWN_VALUES];
     float largest[TILE_Q], total[TILE_Q];
@@ -37,16 +47,19 @@ KERNEL attention(PARAMETERS) {
         UNROLL for (int v = 0; v < OWN_VALUES; ++v) sums[i][v] = 0;
     }
 
+    float4 next[PASSES(BLOCK_K, KEY_VECTORS > VALUE_VECTORS ? KEY_VECTORS : VALUE_VECTORS)];
+    FETCH(load_key, KEY_VECTORS, 0)
     NO_UNROLL for (int start = 0; start < KEYS; start += BLOCK_K) {
-        STAGE(staged, KEY_PITCH, KEY_VECTORS, BLOCK_K, load_key, start, KEYS - 1)
+        STAGE(KEY_VECTORS, KEY_PITCH)
+        FETCH(load_value, VALUE_VECTORS, start)
         barrier(CLK_LOCAL_MEM_FENCE);
         LANES_OF(float, float4, TILE_K) scores[TILE_Q];
         UNROLL for (int i = 0; i < TILE_Q; ++i) scores[i].vector = 0;
         _Pragma("unroll 4") for (int v = 0; v < KEY_VECTORS; ++v) {
             float4 keys[TILE_K];
-            UNROLL for (int j = 0; j < TILE_K; ++j) keys[j] = staged[(j * LANES + lane) * KEY_PITCH + v];
+            UNROLL for (int j = 0; j < TILE_K; ++j) keys[j] = own_keys[j * LANES * KEY_PITCH + v];
             UNROLL for (int i = 0; i < TILE_Q; ++i) {
-                const float4 q = queries[(i * TEAMS + team) * KEY_PITCH + v];
+                const float4 q = own_queries[i * TEAMS * KEY_PITCH + v];
                 UNROLL for (int j = 0; j < TILE_K; ++j)
                     scores[i].lanes[j] = scores[i].lanes[j] + q.x * keys[j].x + q.y * keys[j].y
                                                             + q.z * keys[j].z + q.w * keys[j].w;
@@ -67,7 +80,8 @@ KERNEL attention(PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        STAGE(staged, VALUE_PITCH, VALUE_VECTORS, BLOCK_K, load_value, start, KEYS - 1)
+        STAGE(VALUE_VECTORS, VALUE_PITCH)
+        if (start + BLOCK_K < KEYS) { FETCH(load_key, KEY_VECTORS, start + BLOCK_K) }
         UNROLL for (int i = 0; i < TILE_Q; ++i) {
             const float4 tops = fmax(exchange[i * TEAMS + team][0], exchange[i * TEAMS + team][1]);
             const float top = fmax(fmax(tops.x, tops.y), fmax(tops.z, tops.w));
@@ -82,11 +96,11 @@ KERNEL attention(PARAMETERS) {
 
         _Pragma("unroll 4") for (int other = 0; other < LANES; ++other) {
             LANES_OF(float, float4, TILE_K) powers[TILE_Q];
-            UNROLL for (int i = 0; i < TILE_Q; ++i) powers[i].vector = weights[i * TEAMS + team][other];
+            UNROLL for (int i = 0; i < TILE_Q; ++i) powers[i].vector = own_weights[i * TEAMS * (LANES + 1) + other];
             UNROLL for (int j = 0; j < TILE_K; ++j) {
                 UNROLL for (int v = 0; v < OWN_VALUES; ++v) {
-                    const int vector = min(v * LANES + (int)lane, VALUE_VECTORS - 1);
-                    const float4 value = staged[(j * LANES + other) * VALUE_PITCH + vector];
+                    const int vector = v * LANES + LANES <= VALUE_VECTORS ? v * LANES : min(v * LANES, last_vector);
+                    const float4 value = own_values[(j * LANES + other) * VALUE_PITCH + vector];
                     UNROLL for (int i = 0; i < TILE_Q; ++i) sums[i][v] += powers[i].lanes[j] * value;
                 }
             }
