@@ -99,6 +99,7 @@ class Runtime:
         prelude: str = "",
         exact_division: bool = True,
         amend: Callable[[bytes], bytes] | None = None,
+        flush_denormals: bool = False,
     ) -> cl.Kernel:
         """A new kernel object from `prelude` and these files, with `options` as macros.
 
@@ -107,7 +108,8 @@ class Runtime:
         self.kernels_made += 1
         paths = [files] if isinstance(files, str | Path) else files
         macros = "".join(f"#define {macro} {value}\n" for macro, value in options.items())
-        flags: tuple[str, ...] = ("-cl-mad-enable",)  # fast-math would take infinities and NaN away
+        # Fast-math would take infinities and NaN away. Some drivers print their count of warnings.
+        flags = ("-w", "-cl-mad-enable", *["-cl-denorms-are-zero"] * flush_denormals)
         if exact_division and self.capabilities.exact_division:
             flags += ("-cl-fp32-correctly-rounded-divide-sqrt",)
         return cl.Kernel(self._program("\n".join([macros, prelude, *map(kernel_source, paths)]), flags, amend), name)

@@ -165,3 +165,25 @@ def test_a_volume_takes_one_convolution():
 def test_convolutions_with_few_filters(weights, attributes):
     nodes = [POINTWISE, node("Conv", "mixed w b", "y", **attributes)]
     assert len(launches(nodes, IMAGE, w=random(*weights), b=random(weights[0]))) <= 3
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pads"), [(2, 2, [0, 0, 0, 0]), (4, 2, [1, 1, 1, 1]), (2, 3, [0, 1, 1, 0])]
+)
+def test_a_deconvolution_with_few_filters_is_one_convolution(kernel, stride, pads):
+    nodes = [POINTWISE, node("ConvTranspose", "mixed w b", "y", strides=[stride, stride], pads=pads)]
+    kernels = launches(nodes, IMAGE, w=random(8, 2, kernel, kernel), b=random(2))
+    assert not any(name.startswith("deconv") for name in kernels)
+
+
+@pytest.mark.parametrize("channels", [9, 17, 31, 58])
+def test_a_last_vector_that_overlaps_counts_nothing_twice(channels):
+    nodes = [
+        POINTWISE,
+        node("Conv", "mixed depthwise", "spread", group=channels, pads=[1, 1, 1, 1]),
+        node("Add", "spread mixed", "sum"),
+        node("Softmax", "sum", "shares", axis=1),
+        node("ReduceSum", "sum one", "total"),
+        node("Mul", "shares total", "y"),
+    ]
+    launches(nodes, random(2, channels, 5, 7) / 4, depthwise=random(channels, 1, 3, 3), one=[1])

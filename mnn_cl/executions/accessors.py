@@ -2,7 +2,8 @@
 
 An accessor takes one coordinate for each axis of a view. The last is a multiple of the vector width, and the
 accessor moves that many elements along the last axis. It hides the strides, buffer or image, float or half, a ragged
-end, and the elementwise work that was fused in.
+end, and the elementwise work that was fused in. Where the accessors of a kernel overlap, there is no ragged end: the
+last vector starts early enough to be whole, and does some elements again.
 """
 
 from __future__ import annotations
@@ -23,21 +24,33 @@ class Accessor:
     """The body of one load or store function."""
 
     def __init__(
-        self, arguments: Arguments, placement: Placement, fused: Collection[Node], shape: tuple[int, ...], width: int
+        self,
+        arguments: Arguments,
+        placement: Placement,
+        fused: Collection[Node],
+        shape: tuple[int, ...],
+        width: int,
+        overlaps: bool,
     ) -> None:
         self.arguments, self.placement, self.fused, self.width = arguments, placement, fused, width
-        self.coordinates = [f"i{axis}" for axis in range(len(shape))]
+        self.parameters = [f"i{axis}" for axis in range(len(shape))]
+        self.coordinates = list(self.parameters)
         self.lines: list[str] = []
         self.values: dict[tuple[Node, View], str] = {}
-        self.ragged = not always_divides(width, shape[-1])
-        if not is_open(shape[-1]) and shape[-1] < min(width, 4):  # a picture's three channels then need no test
+        is_even = always_divides(width, shape[-1])
+        self.overlaps, self.ragged = not is_even and overlaps, not is_even and not overlaps
+        if self.overlaps:
+            self.coordinates[-1] = self._let(
+                "int", f"min({self.parameters[-1]}, {arguments.number(shape[-1] - width)})"
+            )
+        elif not is_open(shape[-1]) and shape[-1] < min(width, 4):  # a picture's three channels then need no test
             self.lines.append(f"const int lanes = {shape[-1]};")
         elif self.ragged:
             self.lines.append(f"const int lanes = {arguments.number(shape[-1])} - {self.coordinates[-1]};")
 
     def function(self, name: str, returns: str, value_type: str | None = None) -> str:
         """The finished function, and a macro that hands it the kernel's arguments."""
-        names = [*self.coordinates, *["value"] * bool(value_type)]
+        names = [*self.parameters, *["value"] * bool(value_type)]
         parameters = ", ".join(f"const {value_type if each == 'value' else 'int'} {each}" for each in names)
         body = "".join(f"    {line}\n" for line in self.lines)
         return (
@@ -52,11 +65,12 @@ class Accessor:
         return self.values[node, view]
 
     def filled(self, variable: str, dtype: np.dtype, fill: float) -> str:
-        """`variable`, with `fill` in the lanes past the end."""
-        if not self.ragged:
+        """`variable`, with `fill` in the lanes that are past the end, or that the vector before had."""
+        if not self.ragged and not self.overlaps:
             return variable
         mask, vector = mask_type(dtype, self.width), c_type(dtype, self.width)
-        inside = f"convert_{mask}((int{self.width})({', '.join(map(str, range(self.width)))}) < lanes)"
+        test = f">= {self.parameters[-1]} - {self.coordinates[-1]}" if self.overlaps else "< lanes"
+        inside = f"convert_{mask}((int{self.width})({', '.join(map(str, range(self.width)))}) {test})"
         return f"{inside} ? {variable} : ({vector})({self.arguments.scalar(np.array(fill, dtype))})"
 
     def _let(self, type_name: str, text: str) -> str:
@@ -114,12 +128,15 @@ class Accessor:
         fields = (storage.image.column_shift, storage.image.row_shift, storage.image.columns)
         return f"pixel_at({address}, {', '.join(map(self.arguments.number, fields))})"
 
+    def _is_aligned(self, place: Place) -> bool:
+        return not self.overlaps and is_aligned(place.view, self.width)
+
     def _read(self, place: Place) -> str:
         storage, width = place.storage, self.width
         vector, stride = c_type(storage.dtype, width), lane_stride(place.view, width)
         if width == 1 or stride == 0:
             return f"({vector})({self._element(storage, self.address(place))})"
-        aligned = is_aligned(place.view, width)
+        aligned = self._is_aligned(place)
         if stride != 1 or (storage.image and not (aligned and width == 4)):
             return f"({vector})({', '.join(self._element(storage, at) for at in self._lane_addresses(place))})"
         memory, address = self.arguments.memory(storage), self.address(place)
@@ -154,7 +171,7 @@ class Accessor:
         if width == 1 or lane_stride(place.view, width) != 1:
             self.lines += [put(address, lane) for lane, address in enumerate(self._lane_addresses(place))]
             return
-        address, verb = self.address(place), _verb("WRITE", storage, is_aligned(place.view, width))
+        address, verb = self.address(place), _verb("WRITE", storage, self._is_aligned(place))
         whole = f"{verb}({c_type(storage.dtype)}, {width}, {memory} + {address}, {variable});"
         if self.ragged:
             tail = " ".join(put(f"{address} + {lane}", lane) for lane in range(width - 1))

@@ -27,9 +27,8 @@ def copy(job: Job, source: Tensor, scratch: Tensor | None = None) -> Launch:
     split = max((axis for axis, size in enumerate(source.shape) if size > 1), default=0)
     axes = range(split), range(split, source.ndim)
     rows = contiguous(source.shape).merge(*axes)
-    width = job.target.vector(rows.shape[1])
     launch = Launch(job, ["blitBuffer.cl"], "blitBufferToBuffer")
-    launch.computes(source.dtype, width)
+    width = launch.computes_lanes(source.dtype, rows.shape[1])
     launch.load("load", source.merge(*axes), width)
     if scratch:
         launch.write("store", Tensor(scratch.node, rows), width)
@@ -47,14 +46,13 @@ def _blit(job: Job, source: Tensor, target: Tensor) -> Launch:
     split = _longest_row([destination, *sources])
     source, target = (Tensor(x.node, _as_rows(x.view, split)) for x in (source, target))
     rows, length = target.shape
-    width = 4 if destination.storage.image else job.target.vector(length)
 
     from_image, to_image = any(place.storage.image for place in sources), bool(destination.storage.image)
     computes = source.node in job.group.fused
     name = f"blit{'Image' if from_image else 'Buffer'}To{'Image' if to_image else 'Buffer'}"
     launch = Launch(job, ["blitBuffer.cl"], "elementwise" if computes else name)
     launch.define(COMPUTES=computes, FROM_IMAGE=from_image, TO_IMAGE=to_image)
-    launch.computes(source.dtype, width)
+    width = launch.computes_lanes(source.dtype, length)
     launch.load("load", source, width)
     launch.write("store", target, width)
     launch.divisors(VECTORS=ceil_div(length, width))

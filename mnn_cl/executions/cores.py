@@ -151,6 +151,8 @@ _MAX_BLOCK_M, _MAX_BLOCK_N = 112, 256
 
 def _cache_tilings(target: Target, problem: Problem) -> Iterator[Tiling]:
     width, cores = target.vector(16), target.device.compute_units
+    depth_width = _depth_width(target, problem)
+    store_width = width if problem.columns >= width else target.vector(problem.columns)
     # x86 has 16 vector registers below AVX-512. NEON has 32.
     tiles = ((6, 2), (8, 1)) if width == 8 else ((6, 4), (7, 2), (8, 1))
     for tile_m, vectors in tiles:
@@ -164,7 +166,6 @@ def _cache_tilings(target: Target, problem: Problem) -> Iterator[Tiling]:
                 block = (block_m * tile_m, block_n * tile_n)
                 sums = block_m * block_n * step + block[0] / 8 + block_n * vectors * 1.5
                 cost = ceil_div(problem.blocks(*block), cores) * (sums * (problem.depth + 16) + 300)
-                depth_width, store_width = _depth_width(target, problem), target.vector(problem.columns)
                 yield Tiling("gemm_cache", block, macros, 1, cost, width, depth_width, store_width, tile_n, True)
 
 

@@ -18,9 +18,8 @@ def gather(job: Job, primitive: Gather) -> list[Launch]:
     if data.is_constant and data.dtype == np.float32 and weights.kind(job, data) == "float16":
         data = Tensor(whole(data.node).astype(np.float16).node, data.view)  # a table of embeddings
     outer, count, inner = job.node.shape
-    width = 1 if any(digit.stride for digit in indices.view.axes[2]) else job.target.vector(inner)
     launch = Launch(job, ["gather.cl"], "gather")
-    launch.computes(data.dtype, width)
+    width = launch.computes_lanes(data.dtype, 1 if any(digit.stride for digit in indices.view.axes[2]) else inner)
     launch.load("load", data, width)
     launch.load("load_index", indices)
     launch.store(width=width)
@@ -35,14 +34,14 @@ def gather(job: Job, primitive: Gather) -> list[Launch]:
 def resample(job: Job, primitive: Resample) -> list[Launch]:
     x, *tables = job.inputs
     *pixels, channels = job.node.shape
-    width = job.target.vector(channels)
     launch = Launch(job, ["resample.cl"], "resample")
-    launch.computes(x.dtype, width)
+    width = launch.computes_lanes(x.dtype, channels)
     launch.load("load", x, width)
     for name, table in zip(("load_row", "load_row_weight", "load_column", "load_column_weight"), tables):
         launch.load(name, table)
     launch.store(width=width)
-    launch.sizes(ROW_TAPS=tables[0].shape[1], COLUMN_TAPS=tables[2].shape[1])
+    taps = {"ROW_TAPS": tables[0].shape[1], "COLUMN_TAPS": tables[2].shape[1]}
+    (launch.define if max(taps.values()) <= 4 else launch.sizes)(**taps)  # longer filters vary with the scale
     launch.divisors(VECTORS=ceil_div(channels, width), OUT_H=pixels[1], OUT_W=pixels[2])
     launch.spread(prod(pixels) * ceil_div(channels, width))
     return [launch]
@@ -52,9 +51,8 @@ def resample(job: Job, primitive: Resample) -> list[Launch]:
 def blend(job: Job, primitive: Blend) -> list[Launch]:
     rows, indices, weights = job.inputs
     points, channels = job.node.shape
-    width = job.target.vector(channels)
     launch = Launch(job, ["blend.cl"], "blend")
-    launch.computes(rows.dtype, width)
+    width = launch.computes_lanes(rows.dtype, channels)
     combines(launch, primitive.function, rows.dtype)
     launch.load("load", rows, width)
     launch.load("load_index", indices)

@@ -14,6 +14,7 @@ from ..geometry.window import Convolution, Window
 from . import cores, nvidia, packed_rows, weights, winograd
 from .expressions import c_type
 from .launch import Job, Launch, execution, is_plain
+from .placement import Place
 from .reduction import column_reduction
 from .tiling import Problem, Tiling
 from .window import by_axis
@@ -45,7 +46,7 @@ def convolution(job: Job, primitive: Convolution) -> list[Launch]:
         return winograd.launches(job, window, tiling, partial(_product_to_scratch, job))
 
     launch = _product(job, loader, problem, tiling, x, b)
-    launch.sizes(**by_axis(IN=x.shape[1:3], STRIDE=window.strides))
+    launch.sizes(**by_axis(IN=x.shape[1:3], STRIDE=window.strides), REAL_CHANNELS=x.shape[-1])
     launch.divisors(CHANNELS=channels)
     pixels = [[0], [1], [2]] if window.transposed else [[0, 1, 2]]
     if window.transposed:
@@ -147,9 +148,14 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
         launch.title += " half"
     launch.define(PLAIN_A=job.target.is_cpu or is_plain(job.in_memory(a), a.dtype, tiling.depth_width))
     launch.load("load_a", a, tiling.depth_width, fill=0)
+    if tiling.kernel == "gemm_cache" and _lies_evenly(job.in_memory(a), a.dtype):
+        launch.pointer("a_at", a)
+    if tiling.kernel == "gemm_cache" and not job.target.images:
+        launch.overlaps = hint(problem.columns) >= tiling.width and problem.columns >= tiling.width
     unpacked = weights.unpacked_on_load(job, b) if problem.weights == "packed" else None
     if b.is_constant and not unpacked:
         b = b.astype(np.float32 if problem.weights == "packed" else problem.weights)
+        b = weights.overlapping(b, tiling.width) if launch.overlaps else b
         b = weights.in_panels(b, tiling.panel or tiling.width * ceil_div(problem.columns, tiling.width))
     if b.is_constant and not unpacked and tiling.kernel == "gemm_cache" and b.dtype != np.float16:
         launch.define(PACKED=True)
@@ -157,6 +163,14 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
     else:
         launch.load("load_b" if b.dtype.kind == a.dtype.kind else "load_codes", unpacked or b, tiling.width)
     return launch
+
+
+def _lies_evenly(place: Place | None, dtype: np.dtype) -> bool:
+    """Whether each step of depth is at the same distance from the start of any row. A matrix's are adjacent."""
+    if place is None or place.storage.image or place.storage.dtype != dtype or dtype == np.float16:
+        return False
+    axes = place.view.axes
+    return [digit.stride for digit in axes[2]] == [1] if len(axes) == 3 else len(axes[1]) <= 1 and len(axes[2]) <= 1
 
 
 def _feed_matrix_core(launch: Launch, tiling: Tiling, a: Tensor, b: Tensor, rereads: bool) -> None:

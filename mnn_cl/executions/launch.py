@@ -32,6 +32,7 @@ Parameters = dict[str, Any]
 _OWN_LOCAL_MEMORY = re.compile(r"^ *local \w+ \w+[\[,;]", re.M)
 """A declaration that does not go through LOCAL."""
 
+FLUSH = True
 WORK_IN_A_LAUNCH = 10**9
 """Operations for each compute unit. Even at 4 GFLOP/s a unit, that is a quarter of a second."""
 
@@ -107,6 +108,8 @@ class Launch:
         self.functions: list[str] = []
         self.widths: set[int] = set()
         self.groups = self.group_size = 1
+        self.overlaps = False
+        """Whether the accessors that are defined next start a ragged axis's last vector early, so that it is whole."""
         self._entry = name
         if job.target.device.cuts_loops:
             self.files, self._entry = [*files, "whole_loops.cl"], "with_whole_loops"
@@ -135,6 +138,18 @@ class Launch:
         self.widths.add(width)
         self.define(Value=c_type(dtype), Vector=c_type(dtype, width), WIDTH=width)
 
+    def computes_lanes(self, dtype: np.dtype, extent: int) -> int:
+        """`computes`, for a kernel that treats each element of a last axis of `extent` on its own. Gives the width.
+
+        A CPU pays for a ragged end lane by lane, so its last vector overlaps the one before instead.
+        """
+        target = self.job.target
+        fitting = [size for size in (16, 8) if size <= min(target.vector(16), hint(extent))]
+        self.overlaps = bool(fitting) and extent >= fitting[0]
+        width = fitting[0] if self.overlaps else target.vector(extent)
+        self.computes(dtype, width)
+        return width
+
     def reports(self, trouble: str) -> None:
         """Lets the kernel call REPORT(BAD_INDEX) for "bad index", or REPORT(OVERFLOW) for "overflow"."""
         self.arguments.troubles.add(trouble)
@@ -151,7 +166,7 @@ class Launch:
 
     def _accessor(self, view: View, width: int, fused: set[Node]) -> Accessor:
         self.widths.add(width)
-        return Accessor(self.arguments, self.job.placement, fused, view.shape, width)
+        return Accessor(self.arguments, self.job.placement, fused, view.shape, width, self.overlaps)
 
     def load(self, name: str, x: Tensor, width: int = 1, fill: float | None = None) -> None:
         """Defines `name(coordinates)`. Lanes past the end of the last axis hold `fill`, or else anything."""
@@ -186,13 +201,20 @@ class Launch:
         )
 
     @property
+    def _functions(self) -> set[str]:
+        return {node.primitive.function for node in self.job.group.fused if isinstance(node.primitive, Elementwise)}
+
+    @property
     def divides_exactly(self) -> bool:
         """OpenCL's quick division may be two bits off, which only matters where the quotient is rounded next."""
-        functions = {
-            node.primitive.function for node in self.job.group.fused if isinstance(node.primitive, Elementwise)
-        }
-        rounded = self.name == "elementwise" or bool(functions & {"floor", "ceil", "rint", "cast", "equal"})
-        return "div" in functions and rounded
+        rounded = self.name == "elementwise" or bool(self._functions & {"floor", "ceil", "rint", "cast", "equal"})
+        return "div" in self._functions and rounded
+
+    @property
+    def flushes_denormals(self) -> bool:
+        """Care for them is half of what a GPU spends on a sigmoid, and they cannot show in one."""
+        saturates = self._functions & {"sigmoid", "tanh", "erf"} or self.name.startswith(("softmax", "attention"))
+        return FLUSH and bool(saturates) and self.job.node.dtype != np.float64 and not self.job.target.is_cpu
 
     @property
     def pieces(self) -> int:
@@ -216,7 +238,9 @@ class Launch:
         text = "".join([header, self.arguments.declarations(), *self.functions, *map(kernel_source, self.files)])
         target = self.job.target
         flags = ("ON_CPU",) * target.is_cpu + ("ON_ADRENO",) * target.device.prefers_images
-        return Code(self._entry, text, frozenset(self.widths), flags, self.divides_exactly, self.amend)
+        return Code(
+            self._entry, text, frozenset(self.widths), flags, self.divides_exactly, self.amend, self.flushes_denormals
+        )
 
 
 def is_plain(place: Place | None, dtype: DTypeLike, width: int) -> bool:

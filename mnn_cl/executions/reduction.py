@@ -24,7 +24,8 @@ def reduce(job: Job, primitive: Reduce) -> list[Launch]:
     if x.shape[2] > 1:
         return [column_reduction(job, primitive.function, x, contiguous(job.node.shape))]
     rows = x.merge([0], [1, 2])
-    launch, _ = _along_rows(job, "reduce_rows", rows, identity(primitive.function, x.dtype))
+    launch = Launch(job, ["rows.cl"], "reduce_rows")
+    _along_rows(launch, rows, launch.computes_lanes(x.dtype, rows.shape[1]), identity(primitive.function, x.dtype))
     launch.store()
     combines(launch, primitive.function, x.dtype)
     return [launch]
@@ -32,20 +33,19 @@ def reduce(job: Job, primitive: Reduce) -> list[Launch]:
 
 def column_reduction(job: Job, function: str, x: Tensor, result: View) -> Launch:
     """Reduces the middle axis of `x` into this view of the job's node."""
-    width = job.target.vector(x.shape[2])
     launch = Launch(job, ["reduce.cl"], "reduce_columns")
-    _along_columns(launch, x.dtype, width, *x.shape)
+    width = launch.computes_lanes(x.dtype, x.shape[2])
+    _along_columns(launch, width, *x.shape)
     launch.load("load", x, width)
     launch.store(result, width)
     combines(launch, function, x.dtype)
     return launch
 
 
-def _along_columns(launch: Launch, dtype: np.dtype, width: int, outer: int, length: int, inner: int) -> None:
+def _along_columns(launch: Launch, width: int, outer: int, length: int, inner: int) -> None:
     results = outer * ceil_div(inner, width)
     size = 1 if launch.job.target.is_cpu else launch.job.target.group_size
     slices = min(_team(launch.job, results, length // 4), max(size // 4, 1))
-    launch.computes(dtype, width)
     launch.define(SLICES=slices)
     launch.sizes(LENGTH=length, RESULTS=results)
     launch.divisors(VECTORS=ceil_div(inner, width))
@@ -60,7 +60,8 @@ def moments(job: Job, primitive: Moments) -> list[Launch]:
 
     def merging(chunks: int, length: int, inner: int, width: int, resumes: bool) -> Launch:
         launch, chunk = Launch(job, ["moments.cl"], "moments"), ceil_div(length, chunks)
-        _along_columns(launch, job.node.dtype, width, outer * chunks, chunk, inner)
+        launch.computes(job.node.dtype, width)
+        _along_columns(launch, width, outer * chunks, chunk, inner)
         launch.define(RESUMES=resumes)
         launch.sizes(LENGTH=length, CHUNK=chunk)
         launch.divisors(CHUNKS=chunks)
@@ -85,40 +86,41 @@ def moments(job: Job, primitive: Moments) -> list[Launch]:
 
 @execution(Softmax)
 def softmax(job: Job, primitive: Softmax) -> list[Launch]:
-    launch, width = _whole_rows(job, "softmax_rows", -np.inf)
-    launch.define(EXP="exp" if job.node.dtype == np.float64 else f"quick_exp_{c_type(job.node.dtype, width)}")
+    launch, x = Launch(job, ["rows.cl"], "softmax_rows"), job.inputs[0]
+    width = launch.computes_lanes(x.dtype, x.shape[-1])
+    launch.load("load_again", _whole_rows(launch, width, -np.inf), width)
+    launch.define(EXP="exp" if x.dtype == np.float64 else f"quick_exp_{c_type(x.dtype, width)}")
+    launch.define(KEPT=4096 if job.target.is_cpu else 0)
     return [launch]
 
 
 @execution(Normalize)
 def normalize(job: Job, primitive: Normalize) -> list[Launch]:
-    launch, _ = _whole_rows(job, "normalize_rows", 0)
+    launch, width = Launch(job, ["rows.cl"], "normalize_rows"), job.target.vector(job.node.shape[-1])
+    launch.computes(job.node.dtype, width)
+    _whole_rows(launch, width, 0)
     launch.define(CENTRE=primitive.centre)
     launch.scalars(np.promote_types(job.node.dtype, np.float32), EPSILON=primitive.epsilon)
     return [launch]
 
 
-def _whole_rows(job: Job, name: str, fill: float) -> tuple[Launch, int]:
-    (x,) = job.inputs
+def _whole_rows(launch: Launch, width: int, fill: float) -> Tensor:
+    (x,) = launch.job.inputs
     axes = range(x.ndim - 1), [x.ndim - 1]
-    launch, width = _along_rows(job, name, x.merge(*axes), fill)
+    _along_rows(launch, x.merge(*axes), width, fill)
     launch.store(contiguous(x.shape).merge(*axes), width)
-    return launch, width
+    return x.merge(*axes)
 
 
-def _along_rows(job: Job, name: str, x: Tensor, fill: float) -> tuple[Launch, int]:
-    rows, length = x.shape
-    width = job.target.vector(length)
+def _along_rows(launch: Launch, x: Tensor, width: int, fill: float) -> None:
+    (rows, length), job = x.shape, launch.job
     vectors = ceil_div(length, width)
     team = max(_team(job, rows, 2 * vectors), 1 if job.target.is_cpu else _team(job, 1, min(vectors, 32)))
     size = 1 if job.target.is_cpu else min(max(team, 128), job.target.group_size)
-    launch = Launch(job, ["rows.cl"], name)
-    launch.computes(x.dtype, width)
     launch.define(TEAM=min(team, size))
     launch.sizes(ROWS=rows, LENGTH=length)
     launch.load("load", x, width, fill)
     launch.grid(ceil_div(rows * min(team, size), size), size)
-    return launch, width
 
 
 def _team(job: Job, results: int, most: int) -> int:

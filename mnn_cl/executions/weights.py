@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..geometry.lowbit import Dequantize, unpack
-from ..geometry.movement import pad_to_multiple, stack
+from ..geometry.movement import concat, pad_to_multiple, stack
 from ..geometry.node import HALF_MAX, Elementwise, post_order
 from ..geometry.patterns import inputs_of
 from ..geometry.tensor import Tensor, constant
@@ -23,6 +23,12 @@ def kind(job: Job, weights: Tensor) -> str:
     if job.target.storage_type(job.node) == np.float16 and 2**-10 <= job.target.magnitude(weights.node) <= HALF_MAX:
         return "float16"
     return "float32"
+
+
+def overlapping(weights: Tensor, width: int) -> Tensor:
+    """With a last vector of columns that starts early enough to be whole."""
+    ragged = weights.shape[2] % width
+    return concat([weights[..., :-ragged], weights[..., -width:]], 2) if ragged else weights
 
 
 def in_panels(weights: Tensor, columns: int) -> Tensor:

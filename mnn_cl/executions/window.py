@@ -19,10 +19,10 @@ def by_axis(**pairs: Sequence[int]) -> dict[str, int]:
 def slide(job: Job, primitive: Depthwise | Pool) -> list[Launch]:
     x, window = job.inputs[0], primitive.window
     n, out_h, out_w, channels = job.node.shape
-    width = job.target.vector(channels)
-    vectors = ceil_div(channels, width)
     unrolled = not window.transposed and window.dilations == (1, 1) and max(*window.kernel, *window.strides) <= 7
     launch = Launch(job, ["window.cl"], "slide_tile" if unrolled else "slide")
+    width = launch.computes_lanes(x.dtype, channels)
+    vectors = ceil_div(channels, width)
     shape = by_axis(KERNEL=window.kernel, STRIDE=window.strides)
     if unrolled:
         problem = f"{type(primitive).__name__} {x.shape} {window.kernel} {window.strides} {job.operand_types}"
@@ -33,7 +33,6 @@ def slide(job: Job, primitive: Depthwise | Pool) -> list[Launch]:
         tile = [1, 1]
         launch.define(TRANSPOSED=window.transposed)
         launch.sizes(**shape, **by_axis(DILATION=window.dilations))
-    launch.computes(x.dtype, width)
     launch.define(**by_axis(TILE=tile))
     launch.sizes(**by_axis(IN=x.shape[1:3], OUT=window.output, PAD=window.pads))
     tiles_h, tiles_w = ceil_div(out_h, tile[0]), ceil_div(out_w, tile[1])

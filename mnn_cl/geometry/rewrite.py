@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
+import numpy as np
+
 from .attention import fuse_attention
 from .fusion import computed_nodes
 from .lowbit import Dequantize
@@ -24,7 +26,13 @@ Rule = Callable[[Node, Current], Tensor | None]
 def optimise(outputs: Sequence[Tensor], attention: bool) -> list[Tensor]:
     """The same results in fewer or cheaper nodes. Fused attention pays only on some devices."""
     nodes = computed_nodes([x.node for x in outputs])
-    rules: list[Rule] = [_fuse_normalisation, _SharedOperand(nodes), _GrowingConcat(), _RepeatedMask()]
+    rules: list[Rule] = [
+        _fuse_normalisation,
+        _erf_without_division,
+        _SharedOperand(nodes),
+        _GrowingConcat(),
+        _RepeatedMask(),
+    ]
     if attention:
         rules.append(fuse_attention)
     replaced: dict[Node, Tensor] = {}
@@ -85,6 +93,13 @@ def _fuse_normalisation(node: Node, current: Current) -> Tensor | None:
     if difference and _row_mean_of(difference[1]) == difference[0]:
         return normalize(current(difference[0]), [-1], shifted[1])
     return normalize(current(x), [-1], shifted[1], centre=False)
+
+
+def _erf_without_division(node: Node, current: Current) -> Tensor | None:
+    """GELU divides by the root of 2, which costs as much as a quarter of the erf after it."""
+    inner = operands(whole(node), "erf") if node.dtype == np.float32 else None
+    x, divisor = (inner and with_number(inner[0], "div")) or (None, 0)
+    return (current(x) * (1 / divisor)).map("erf") if x and 1 < divisor < 2 else None
 
 
 class _SharedOperand:

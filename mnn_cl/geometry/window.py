@@ -17,7 +17,7 @@ from .product import matmul, with_adjacent_channels
 from .reduction import identity
 from .symbolic import always_divides, hint
 from .tensor import Tensor, apply, constant, full
-from .view import Shape, row_major_strides
+from .view import Shape, ceil_div, row_major_strides
 
 MAX_PHASES = 1 << 14
 
@@ -206,7 +206,10 @@ def _convolve_channels_last(x: Tensor, weights: Tensor, window: Window) -> Tenso
         picked = x[:, :: window.strides[0], :: window.strides[1]]
         if picked.shape[1:3] == window.output:
             return matmul(picked, weights[0, 0, 0])
-    if weights.is_constant and x.dtype.kind == "f" and not window.transposed:
+    has_weights = weights.is_constant and x.dtype.kind == "f"
+    if has_weights and window.transposed and groups == 1 and 2 * filters <= FEW_FILTERS and window.dilations == (1, 1):
+        return _all_phases_at_once(x, weights, window)
+    if has_weights and not window.transposed:
         weights, window = _with_more_pixels(_with_fewer_groups(weights), window)
         groups, _, _, channels, filters = weights.shape
     x = with_adjacent_channels(x.reshape(n, height, width, groups, channels))
@@ -251,6 +254,22 @@ def _with_more_pixels(weights: Tensor, window: Window) -> tuple[Tensor, Window]:
     return wide, replace(
         window, kernel=wide.shape[1:3], strides=(down, across * count), output=(height, width // count)
     )
+
+
+def _all_phases_at_once(x: Tensor, weights: Tensor, window: Window) -> Tensor:
+    """A deconvolution with few filters, as a convolution that has a set of them for each position within the stride."""
+    pads: list[int] = []
+    for axis in (1, 0):
+        phases, none = [phase for (phase,) in window.axes(axis, axis + 1).phases()], window.kernel[axis]
+        reached = [{phase.source - at: tap for at, tap in enumerate(phase.taps)} for phase in phases]
+        offsets = range(min(map(min, filter(None, reached))), max(map(max, filter(None, reached))) + 1)
+        table = constant([[taps.get(offset, none) for taps in reached] for offset in offsets])
+        weights = take(pad(weights, [(0, int(at == 1 + axis)) for at in range(5)]), table, 1 + axis)
+        weights = weights.moveaxis(2 + axis, 4).merge([0], [1], [2], [3], [4, 5])
+        pads.insert(0, -offsets[0])
+    (n, *_), (height, width), grid = x.shape, window.output, tuple(map(ceil_div, window.output, window.strides))
+    y = _convolve_channels_last(x, weights, Window(weights.shape[1:3], (1, 1), (1, 1), tuple(pads), grid))
+    return y.reshape(n, *grid, *window.strides, -1).merge([0], [1, 3], [2, 4], [5])[:, :height, :width]
 
 
 def _by_phase(weights: Tensor, window: Window) -> Tensor:

@@ -17,6 +17,7 @@ INLINE Step step_at_(PARAMETERS, const int k) {
     return step;
 }
 
+#define PADS 1
 #define depth_of(batch) DEPTH
 #define row_at(batch, m) row_at_(ARGUMENTS, batch, m)
 #define step_at(batch, k) step_at_(ARGUMENTS, k)

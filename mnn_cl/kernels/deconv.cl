@@ -41,6 +41,7 @@ INLINE void store_c_(PARAMETERS, const int batch, const int m, const int column,
     if (y < OUT_H && x < OUT_W) store(at.group, at.n, y, x, column, value);
 }
 
+#define PADS 1
 #define depth_of(batch) load_phase(OVER_GROUPS(batch), PHASE_DEPTH)
 #define row_at(batch, m) row_at_(ARGUMENTS, batch, m)
 #define step_at(batch, k) step_at_(ARGUMENTS, batch, k)

@@ -5,13 +5,14 @@
 //   depth_of(batch)             how far k goes
 //   row_at(batch, m)            a Row: what is the same along a row of a, worked out once
 //   step_at(batch, k)           a Step: likewise for a column
-//   is_inside(row, step)        false where a is padding
+//   is_inside(row, step)        false where a is padding, which it has only if PADS
 //   AT(accessor, row, step, ok) calls an accessor of a for DEPTH_WIDTH elements from k on, or for any if not ok
 //   store_c(batch, m, n, value) stores a vector of columns
 
 typedef struct { int batch, m; } Row;
 typedef int Step;
 
+#define PADS 0
 #define depth_of(batch) DEPTH
 #define step_at(batch, k) (k)
 #define is_inside(row, step) true

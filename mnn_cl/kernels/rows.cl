@@ -1,21 +1,30 @@
 // Work along the last axis of [ROWS, LENGTH]: reduce, softmax and normalize. TEAM work-items share a row, and take
-// its vectors in turn. Later passes over the row find it in the cache. `load` fills the lanes past the end with a
-// value that leaves the result alone.
+// its vectors in turn. Later passes over the row find it in the cache. `load` fills the lanes that must not count
+// with a value that leaves the result alone.
 
-#define EACH_VECTOR(at) for (int at = get_local_id(0) % TEAM * WIDTH; at < LENGTH; at += TEAM * WIDTH)
+#define EACH_VECTOR_FROM(first, at)                                                                                    \
+    for (int at = (first) + get_local_id(0) % TEAM * WIDTH; at < LENGTH; at += TEAM * WIDTH)
+#define EACH_VECTOR(at) EACH_VECTOR_FROM(0, at)
 
 #define BEGIN_ROW                                                                                                      \
     LOCAL(Value, shared, [2][GROUP_SIZE]);                                                                             \
     const int wanted = get_global_id(0) / TEAM, row = min(wanted, ROWS - 1);                                           \
     const bool is_real = wanted < ROWS
 
+// Each declares `folded`: all lanes of x, combined half with half.
+#define FOLD_1(COMBINE, x) const Value folded = x
+#define FOLD_2(COMBINE, x) FOLD_1(COMBINE, COMBINE(x.lo, x.hi))
+#define FOLD_4(COMBINE, x) const PASTE(Value, 2) two = COMBINE(x.lo, x.hi); FOLD_2(COMBINE, two)
+#define FOLD_8(COMBINE, x) const PASTE(Value, 4) four = COMBINE(x.lo, x.hi); FOLD_4(COMBINE, four)
+#define FOLD_16(COMBINE, x) const PASTE(Value, 8) eight = COMBINE(x.lo, x.hi); FOLD_8(COMBINE, eight)
+#define FOLD_OF(width) FOLD_##width
+#define FOLD(width) FOLD_OF(width)
+
 // Combines the lanes of the whole team, and gives the result to each member. Each use needs its own `shared`.
 #define DEFINE_ACROSS(name, COMBINE)                                                                                   \
     INLINE Value name(const Vector part, local Value *shared) {                                                        \
-        LANES_OF(Value, Vector, WIDTH) own = {part};                                                                   \
-        UNROLL for (int distance = WIDTH / 2; distance > 0; distance /= 2)                                             \
-            UNROLL for (int i = 0; i < distance; ++i) own.lanes[i] = COMBINE(own.lanes[i], own.lanes[i + distance]);   \
-        Value result = own.lanes[0];                                                                                   \
+        FOLD(WIDTH)(COMBINE, part);                                                                                    \
+        Value result = folded;                                                                                         \
         if (TEAM == 1) return result;                                                                                  \
         const int id = get_local_id(0), member = id % TEAM, leaders = min(TEAM, 8);                                    \
         shared[id] = result;                                                                                           \
@@ -70,16 +79,23 @@ KERNEL normalize_rows(PARAMETERS) {
 #else
 DEFINE_ACROSS(max_across, MAXIMUM)
 
+// `load_again` fills no lanes. A CPU keeps the powers of the first KEPT elements, where a GPU makes them twice.
 KERNEL softmax_rows(PARAMETERS) {
     BEGIN_ROW;
-    Vector largest = -INFINITY, sum = 0;
+    Vector largest = -INFINITY, sum = 0, powers[KEPT / WIDTH + 1];
     EACH_VECTOR(at) {
-        const Vector x = load(row, at);
+        const Vector x = load_again(row, at);
         largest = x > largest ? x : largest;
     }
     const Value top = max_across(largest, shared[0]);
-    EACH_VECTOR(at) sum += EXP(load(row, at) - top);
+    EACH_VECTOR(at) {
+        const Vector power = EXP(load(row, at) - top);
+        if (at < KEPT) powers[at / WIDTH] = power;
+        sum += power;
+    }
     const Value scale = 1 / sum_across(sum, shared[1]);
-    if (is_real) EACH_VECTOR(at) store(row, at, EXP(load(row, at) - top) * scale);
+    const int kept = KEPT ? min(KEPT, LENGTH & -WIDTH) : 0;
+    for (int at = 0; at < kept; at += WIDTH) store(row, at, powers[at / WIDTH] * scale);
+    if (is_real) EACH_VECTOR_FROM(kept, at) store(row, at, EXP(load_again(row, at) - top) * scale);
 }
 #endif
