@@ -6,12 +6,13 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from itertools import product
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
+from . import __version__
 from .device import Capabilities, Device, DeviceChoice, choose
 from .executions.launch import Job, Parameters
 from .executions.planner import Planner
@@ -60,7 +61,7 @@ def examine(device: DeviceChoice = None, progress: Callable[[str], None] = lambd
         for storage, precision in case.settings(chosen):
             progress(f"{case.name}, {precision} {storage}")
             checks += case.check(chosen, storage, precision)
-    packages = (f"{name} {version(name)}" for name in ("mnn-cl", "pyopencl", "numpy"))
+    packages = f"mnn-cl {__version__}", f"pyopencl {cl.VERSION_TEXT}", f"numpy {np.__version__}"
     software = ", ".join([*packages, f"Python {platform.python_version()}", platform.platform()])
     return Report(f"{chosen.name} ({chosen.platform})", chosen.driver, software, chosen.capabilities, checks)
 

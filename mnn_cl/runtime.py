@@ -99,7 +99,6 @@ class Runtime:
         prelude: str = "",
         exact_division: bool = True,
         amend: Callable[[bytes], bytes] | None = None,
-        flush_denormals: bool = False,
     ) -> cl.Kernel:
         """A new kernel object from `prelude` and these files, with `options` as macros.
 
@@ -109,7 +108,7 @@ class Runtime:
         paths = [files] if isinstance(files, str | Path) else files
         macros = "".join(f"#define {macro} {value}\n" for macro, value in options.items())
         # Fast-math would take infinities and NaN away. Some drivers print their count of warnings.
-        flags = ("-w", "-cl-mad-enable", *["-cl-denorms-are-zero"] * flush_denormals)
+        flags: tuple[str, ...] = ("-w", "-cl-mad-enable")
         if exact_division and self.capabilities.exact_division:
             flags += ("-cl-fp32-correctly-rounded-divide-sqrt",)
         return cl.Kernel(self._program("\n".join([macros, prelude, *map(kernel_source, paths)]), flags, amend), name)

@@ -21,7 +21,6 @@ class Code:
     exact_division: bool = False
     amend: Callable[[bytes], bytes] | None = None
     """A change to the compiled program."""
-    flush_denormals: bool = False
 
     @property
     def source(self) -> str:
@@ -29,14 +28,7 @@ class Code:
         return lines(f"#define {flag}" for flag in self.flags) + kernel_source("common.cl") + mathematics + self.text
 
     def kernel(self, runtime: Runtime) -> cl.Kernel:
-        return runtime.kernel(
-            [],
-            self.name,
-            prelude=self.source,
-            exact_division=self.exact_division,
-            amend=self.amend,
-            flush_denormals=self.flush_denormals,
-        )
+        return runtime.kernel([], self.name, prelude=self.source, exact_division=self.exact_division, amend=self.amend)
 
 
 def lines(items: Iterable[str]) -> str:

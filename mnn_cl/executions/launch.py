@@ -32,7 +32,6 @@ Parameters = dict[str, Any]
 _OWN_LOCAL_MEMORY = re.compile(r"^ *local \w+ \w+[\[,;]", re.M)
 """A declaration that does not go through LOCAL."""
 
-FLUSH = True
 WORK_IN_A_LAUNCH = 10**9
 """Operations for each compute unit. Even at 4 GFLOP/s a unit, that is a quarter of a second."""
 
@@ -201,20 +200,13 @@ class Launch:
         )
 
     @property
-    def _functions(self) -> set[str]:
-        return {node.primitive.function for node in self.job.group.fused if isinstance(node.primitive, Elementwise)}
-
-    @property
     def divides_exactly(self) -> bool:
         """OpenCL's quick division may be two bits off, which only matters where the quotient is rounded next."""
-        rounded = self.name == "elementwise" or bool(self._functions & {"floor", "ceil", "rint", "cast", "equal"})
-        return "div" in self._functions and rounded
-
-    @property
-    def flushes_denormals(self) -> bool:
-        """Care for them is half of what a GPU spends on a sigmoid, and they cannot show in one."""
-        saturates = self._functions & {"sigmoid", "tanh", "erf"} or self.name.startswith(("softmax", "attention"))
-        return FLUSH and bool(saturates) and self.job.node.dtype != np.float64 and not self.job.target.is_cpu
+        functions = {
+            node.primitive.function for node in self.job.group.fused if isinstance(node.primitive, Elementwise)
+        }
+        rounded = self.name == "elementwise" or bool(functions & {"floor", "ceil", "rint", "cast", "equal"})
+        return "div" in functions and rounded
 
     @property
     def pieces(self) -> int:
@@ -238,9 +230,7 @@ class Launch:
         text = "".join([header, self.arguments.declarations(), *self.functions, *map(kernel_source, self.files)])
         target = self.job.target
         flags = ("ON_CPU",) * target.is_cpu + ("ON_ADRENO",) * target.device.prefers_images
-        return Code(
-            self._entry, text, frozenset(self.widths), flags, self.divides_exactly, self.amend, self.flushes_denormals
-        )
+        return Code(self._entry, text, frozenset(self.widths), flags, self.divides_exactly, self.amend)
 
 
 def is_plain(place: Place | None, dtype: DTypeLike, width: int) -> bool:
