@@ -122,7 +122,7 @@ def time_units(plan: Plan, repeats: int = 5) -> list[float]:
     runtime.queue.finish()
     queue = cl.CommandQueue(runtime.context, runtime.device.handle, cl.command_queue_properties.PROFILING_ENABLE)
     samples: list[Sequence[float]] = []
-    delay, result = runtime.kernel("delay.cl", "delay"), runtime.arrays.allocate(4)
+    delay, result = runtime.kernel("delay.cl", "delay"), runtime.allocate(4)
     delay.set_arg(0, result)
     delay.set_arg(1, np.int32(_DELAY_STEPS * min(len(plan.units) + 1, 500)))
     for _ in range(repeats):

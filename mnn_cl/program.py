@@ -165,7 +165,7 @@ class Program:
     def _copy(self, node: Node) -> Memory:
         assert isinstance(node.primitive, Raster)
         runtime, size = self.planner.runtime, node.dtype.itemsize
-        memory = runtime.arrays.allocate(node.size * size)
+        memory = runtime.allocate(node.size * size)
         for source, target in zip(node.inputs, node.primitive.targets):
             offsets = {"src_offset": source.view.offset * size, "dst_offset": target.offset * size}
             cl.enqueue_copy(
@@ -187,7 +187,7 @@ class Program:
 
     def _upload(self, array: np.ndarray) -> Memory:
         runtime = self.planner.runtime
-        memory = runtime.arrays.allocate(array.nbytes)
+        memory = runtime.allocate(array.nbytes)
         if array.size == 1:  # unlike a copy, a fill need not be waited for
             cl.enqueue_fill_buffer(runtime.queue, memory, array, 0, array.nbytes)
         else:

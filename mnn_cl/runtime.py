@@ -64,8 +64,8 @@ class Runtime:
         self.capabilities = self.device.capabilities
         self.buffers = BufferPool(self.context)
         self.images = ImagePool(self.context)
-        self.arrays = MemoryPool(ImmediateAllocator(self.queue))
-        """Allocates what outlives a run, and takes it back when its last reference goes."""
+        # Every size that a growing array passes through leaves a block behind, so there are only four to an octave.
+        self.arrays = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
         self.source_builds = self.kernels_made = 0
         self.needed = 0
         """The bytes that the latest plan asked for."""
@@ -75,6 +75,12 @@ class Runtime:
         twin = Runtime(cl.CommandQueue(self.context, self.device.handle))
         twin.device, twin.capabilities = self.device, self.capabilities
         return twin
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Memory that outlives a run, and is taken back when its last reference goes."""
+        if 2 * nbytes > self.capabilities.max_allocation:  # the pool might round it up past the limit
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+        return self.arrays.allocate(nbytes)
 
     def check_room(self, total: int, largest: int) -> None:
         """Refuse what cannot fit. Drivers allocate lazily, and would fail later without saying how much was needed."""

@@ -29,7 +29,7 @@ class Transfer:
         sizes = [array.nbytes for array in arrays]
         if max(sizes) > self.runtime.capabilities.max_allocation:
             self.runtime.check_room(sum(sizes), max(sizes))
-        memories = [self.runtime.arrays.allocate(size) for size in sizes]
+        memories = [self.runtime.allocate(size) for size in sizes]
         self._write([(memory, _bytes(array)) for memory, array in zip(memories, arrays)])
         return memories
 

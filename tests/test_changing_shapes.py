@@ -127,3 +127,20 @@ def test_a_shape_that_keeps_coming_gets_a_plan_of_its_own():
         results = [session(random(24, 16))[0] for _ in range(2 * stages.RUNS_TO_EARN_A_PLAN)]
     assert traces.call_count == 2
     assert_close(results[-1:], results[:1], 1e-6)
+
+
+def test_a_growing_array_leaves_little_memory_behind():
+    session = mnn_cl.Session(model([node("Relu", "x", "y")], {"x": random(3)}, shapes={"x": ["length"]}))
+    for length in range(64_000, 128_000, 500):
+        session(random(length))
+    assert session.runtime.arrays.managed_bytes < 6 * 2 * random(length).nbytes
+
+
+@pytest.mark.parametrize("columns", [16, 50, 64, 65, 200, 257])
+def test_a_prompt_and_its_steps_meet_ragged_weights(columns):
+    weights = random(24, columns)
+    source = model([node("MatMul", "x w", "y")], {"x": random(5, 24)}, None, {"w": weights}, {"x": ["rows", 24]})
+    session = mnn_cl.Session(source)
+    for rows in (5, 1, 2):
+        x = random(rows, 24, seed=rows)
+        assert_close([session(x)], [x @ weights])

@@ -43,7 +43,7 @@ def case(op_type, *inputs, **attributes):
         case("Conv", IMAGE[:0], random(4, 6, 3, 3)),
         case("Tile", X, [2, 0, 3]),
         case("Mod", np.array([2**62 + 5, -(2**62) - 5]), np.array([-(2**60) - 7, 2**60 + 7]), fmod=0),
-        case("Range", np.int64(2**60), np.int64(2**60 - 10), np.int64(-3)),
+        case("Range", np.int64(2**60), np.int64(2**60 - 1024), np.int64(-301)),
         case("Range", np.float32(3), np.float32(1), np.float32(1)),
         *(case("Pow", np.abs(X), np.float32([[[[power]]]]), constants=[1]) for power in (-1, -0.5, 0, 0.5, 1, 3, 1.7)),
         case("MaxPool", IMAGE.round(), kernel_shape=[3, 2], pads=[1, 1, 0, 1], strides=[2, 1], outputs=2),

@@ -1,8 +1,10 @@
 """Constants on the device. Those that a plan brings share a few large buffers, and later plans find them there."""
 
+import threading
 from collections.abc import Iterable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import pyopencl as cl
 
@@ -32,12 +34,18 @@ def upload(runtime: Runtime, nodes: Iterable[Node], known: MutableMapping[bytes,
             sizes.append(0)
         slabs[-1][node] = sizes[-1]
         sizes[-1] += nbytes + -nbytes % ALIGNMENT
+    one_copy = threading.Lock()
+
+    def send(buffer: cl.Buffer, node: Node, offset: int) -> Uploaded:
+        value = node.evaluate()
+        with one_copy:
+            cl.enqueue_copy(runtime.queue, buffer, value.reshape(-1).view("u1"), dst_offset=offset)
+        return Uploaded(Home(buffer, offset // node.dtype.itemsize), value.nbytes)
+
     for offsets, size in zip(slabs, sizes):
         buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_ONLY, size)
         # numpy lets go of the interpreter while it rearranges weights, which is most of a warm start.
         with ThreadPoolExecutor(4) as threads:
-            values = threads.map(Node.evaluate, offsets)
-            for (node, offset), value in zip(offsets.items(), values):
-                cl.enqueue_copy(runtime.queue, buffer, value.reshape(-1).view("u1"), dst_offset=offset)
-                found[node] = known[node.key] = Uploaded(Home(buffer, offset // node.dtype.itemsize), value.nbytes)
+            for node, uploaded in zip(offsets, threads.map(partial(send, buffer), offsets, offsets.values())):
+                found[node] = known[node.key] = uploaded
     return {node: uploaded for node, uploaded in found.items() if uploaded}

@@ -150,13 +150,13 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
     launch.load("load_a", a, tiling.depth_width, fill=0)
     if tiling.kernel == "gemm_cache" and _lies_evenly(job.in_memory(a), a.dtype):
         launch.pointer("a_at", a)
-    if tiling.kernel == "gemm_cache" and not job.target.images:
+    if job.target.is_cpu and not job.target.images:
         launch.overlaps = hint(problem.columns) >= tiling.width and problem.columns >= tiling.width
     unpacked = weights.unpacked_on_load(job, b) if problem.weights == "packed" else None
     if b.is_constant and not unpacked:
         b = b.astype(np.float32 if problem.weights == "packed" else problem.weights)
-        b = weights.overlapping(b, tiling.width) if launch.overlaps else b
-        b = weights.in_panels(b, tiling.panel or tiling.width * ceil_div(problem.columns, tiling.width))
+        panel = tiling.panel or tiling.width * ceil_div(problem.columns, tiling.width)
+        b = weights.in_panels(b, panel, tiling.width if launch.overlaps else 1)
     if b.is_constant and not unpacked and tiling.kernel == "gemm_cache" and b.dtype != np.float16:
         launch.define(PACKED=True)
         launch.pointer("b_at", b)

@@ -90,7 +90,7 @@ class Plan:
 
     def run(self, inputs: Sequence[Memory]) -> list[Memory]:
         """Enqueue the units for these inputs, and give the new buffers that the results will be in."""
-        results = [self.runtime.arrays.allocate(nbytes) for nbytes in self.result_bytes]
+        results = [self.runtime.allocate(nbytes) for nbytes in self.result_bytes]
         ports = [*inputs, *results]
         if self.runs_before_chaining == 0:
             self._try_chains(ports)

@@ -25,16 +25,18 @@ def kind(job: Job, weights: Tensor) -> str:
     return "float32"
 
 
-def overlapping(weights: Tensor, width: int) -> Tensor:
-    """With a last vector of columns that starts early enough to be whole."""
-    ragged = weights.shape[2] % width
-    return concat([weights[..., :-ragged], weights[..., -width:]], 2) if ragged else weights
+def in_panels(weights: Tensor, columns: int, overlap: int = 1) -> Tensor:
+    """The same [batch, depth, columns], padded, and lying in memory as panels of this many columns.
 
-
-def in_panels(weights: Tensor, columns: int) -> Tensor:
-    """The same [batch, depth, columns], padded, and lying in memory as panels of this many columns."""
-    batch, depth, _ = weights.shape
-    panels = pad_to_multiple(weights, 2, columns).reshape(batch, depth, -1, columns).permute(0, 2, 1, 3).copy()
+    The last vector of `overlap` columns starts early enough to be whole.
+    """
+    batch, depth, count = weights.shape
+    # Only the last panel is patched, so that the others are copied once.
+    whole, last = weights[..., : count - count % columns], weights[..., count - count % columns :]
+    if ragged := count % overlap:
+        last = concat([last[..., :-ragged], weights[..., -overlap:]], 2)
+    parts = (x.reshape(batch, depth, -1, columns) for x in (whole, pad_to_multiple(last, 2, columns)) if x.size)
+    panels = concat([x.permute(0, 2, 1, 3) for x in parts], 1).copy()
     return panels.permute(0, 2, 1, 3).reshape(batch, depth, -1)
 
 

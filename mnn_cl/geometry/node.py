@@ -15,7 +15,7 @@ import numpy as np
 
 from . import scalar
 from .symbolic import varies
-from .view import Shape, View
+from .view import Shape, View, contiguous
 
 SMALL = 4096
 """Constants of at most this many elements are computed at once. Larger ones wait until a device lacks them."""
@@ -94,6 +94,8 @@ class Raster(Primitive):
     fuses_stores = False
 
     def evaluate(self, node: Node, *inputs: np.ndarray) -> np.ndarray:
+        if self.targets == (contiguous(node.shape),):
+            return inputs[0]
         result = np.empty(node.shape, node.dtype)
         for target, source in zip(self.targets, inputs):
             region = target.of(result)
