@@ -146,8 +146,9 @@ class Engine:
             outputs = self._enqueue(inputs)
             arrays = [np.array(x.numpy()) if x.is_constant else np.empty(x.shape, x.dtype) for x in outputs]
             pending = [(x.node.array, array) for x, array in zip(outputs, arrays) if not x.is_constant]
+            pending += [(plan.status, plan.words) for plan in self.program.ran]
             self.transfer.download([memory for memory, _ in pending], [array for _, array in pending])
-            if not self._heed_reports():
+            if not self._heed_reports(downloaded=True):
                 return arrays
 
     def finish(self) -> None:
@@ -171,9 +172,9 @@ class Engine:
             activations = self.runtime.buffers.nbytes + self.runtime.images.nbytes
             return Profile(self.runtime.device.name, self.planner.target.description, rows, weights, activations)
 
-    def _heed_reports(self) -> str:
+    def _heed_reports(self, downloaded: bool = False) -> str:
         """Act on what the kernels reported. If that calls for running again, says why and what has changed."""
-        troubles = [trouble for plan in self.program.ran for trouble in plan.troubles()]
+        troubles = [trouble for plan in self.program.ran for trouble in plan.troubles(downloaded)]
         self.program.ran = {}
         if any(trouble == "stall" for trouble, _ in troubles):
             self.planner.target = replace(self.planner.target, chains=False)

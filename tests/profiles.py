@@ -78,9 +78,10 @@ def enforced():
     bind = Planner.bind
 
     def checked_bind(planner, built, *arguments):
+        plan = bind(planner, built, *arguments)  # which may refuse a job that is too large, as it should
         for launch, kernel in built:
             _check_launch(launch, kernel, planner.runtime)
-        return bind(planner, built, *arguments)
+        return plan
 
     with patch.object(Planner, "bind", checked_bind):
         yield

@@ -148,6 +148,10 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
         launch.title += " half"
     launch.define(PLAIN_A=job.target.is_cpu or is_plain(job.in_memory(a), a.dtype, tiling.depth_width))
     launch.load("load_a", a, tiling.depth_width, fill=0)
+    fetches_ahead = tiling.kernel == "gemm_local" and a.dtype.kind == "f"
+    if fetches_ahead and (widen := _widening(job.in_memory(a))):
+        launch.define(WIDEN_A=widen)
+        launch.pointer("a_at", a)
     if tiling.kernel == "gemm_cache" and _lies_evenly(job.in_memory(a), a.dtype):
         launch.pointer("a_at", a)
     if job.target.is_cpu and not job.target.images:
@@ -160,9 +164,17 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
     if b.is_constant and not unpacked and tiling.kernel == "gemm_cache" and b.dtype != np.float16:
         launch.define(PACKED=True)
         launch.pointer("b_at", b)
+    elif fetches_ahead and not unpacked and (widen := _widening(job.in_memory(b))):
+        launch.define(WIDEN_B=widen)
+        launch.pointer("b_at", b)
     else:
         launch.load("load_b" if b.dtype.kind == a.dtype.kind else "load_codes", unpacked or b, tiling.width)
     return launch
+
+
+def _widening(place: Place | None) -> str | None:
+    """What makes floats of an operand's raw words, if it lies as whole vectors of 16-bit numbers."""
+    return "from_half" if is_plain(place, np.float16, 4) else "from_short" if is_plain(place, np.int16, 4) else None
 
 
 def _lies_evenly(place: Place | None, dtype: np.dtype) -> bool:

@@ -79,6 +79,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.one_by_one = self.schedule = Schedule(self.runtime, self.units)
+        self.words = np.zeros((len(self.units), 4), np.uint8)
+        """The host's copy of the status."""
         self._open_bytes, self.result_bytes = self.result_bytes, tuple(map(hint, self.result_bytes))
 
     def resize(self, values: Sequence[int]) -> None:
@@ -114,13 +116,13 @@ class Plan:
         log.info("%s", ", ".join(f"{len(each.units)} launches take {times[each] * 1e6:.0f} us" for each in times))
         self.schedule = min(times, key=times.__getitem__)
 
-    def troubles(self) -> list[tuple[str, Unit]]:
-        """Wait for the device, and collect what the units have reported since the last call."""
+    def troubles(self, downloaded: bool = False) -> list[tuple[str, Unit]]:
+        """What the units have reported since the last call. Waits for the device, unless `words` were downloaded."""
         if self.status is None:
             return []
-        words = np.empty((len(self.units), 4), np.uint8)
-        cl.enqueue_copy(self.runtime.queue, words, self.status)
-        if not words.any():
+        if not downloaded:
+            cl.enqueue_copy(self.runtime.queue, self.words, self.status)
+        if not self.words.any():
             return []
-        cl.enqueue_copy(self.runtime.queue, self.status, np.zeros_like(words))
-        return [(TROUBLES[trouble], self.units[unit]) for unit, trouble in np.argwhere(words)]
+        cl.enqueue_copy(self.runtime.queue, self.status, np.zeros_like(self.words))
+        return [(TROUBLES[trouble], self.units[unit]) for unit, trouble in np.argwhere(self.words)]
