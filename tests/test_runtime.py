@@ -12,6 +12,7 @@ from profiles import simulated
 
 import mnn_cl
 from mnn_cl import cache, device, runtime, transfer
+from mnn_cl.device import _discover
 
 SCALE = "kernel void scale(global float *x) { x[get_global_id(0)] *= FACTOR; }"
 
@@ -60,7 +61,7 @@ def test_a_platform_is_listed_once_and_a_broken_one_hides_no_other(monkeypatch):
     handle = device.choose().handle
     twins, broken = Mock(get_devices=lambda: [handle, handle]), Mock(get_devices=lambda: cl.Context([handle] * 0))
     monkeypatch.setattr(cl, "get_platforms", lambda: [broken, twins, twins])
-    assert [found.handle for found in device._discover.__wrapped__()] == [handle, handle]
+    assert [found.handle for found in _discover.__wrapped__()] == [handle, handle]
 
 
 def test_without_a_driver_the_error_says_what_to_install(monkeypatch):

@@ -27,7 +27,7 @@ def main():
     together, generator = mnn_cl.Session(arguments.model, arguments.device), np.random.default_rng(0)
     sessions = [*(mnn_cl.Session(arguments.model, device) for device in together.devices), together]
     shapes = {port.name: [n if isinstance(n, int) else 1 for n in port.shape] for port in together.get_inputs()}
-    feeds = {name: generator.random(shape) for name, shape in shapes.items()}
+    feeds = {name: generator.random(shape, np.float32) for name, shape in shapes.items()}
     items, expected = [feeds] * arguments.items, sessions[0].run(None, feeds)[0]
     rounds = [[rate(session, items, expected) for session in sessions] for _ in range(1 + arguments.rounds)]
     *alone, joint = np.median(rounds[1:], axis=0)  # the first round builds and plans

@@ -98,9 +98,20 @@ INLINE float lane_of(const float4 pixel, const int lane) {
     const int##n power = as_int##n(shifted) - 0x4b400000, first = power >> 1;                                          \
     return (1 + (r + r * r * tail)) * as_float##n((first + 127) << 23) * as_float##n((power - first + 127) << 23);
 #define QUICK_EXP_BODY(n) return exp_float##n(x);
+// Tests of all lanes at once become one instruction, where a running maximum would go lane by lane.
+#define OVERFLOWS_BODY(n)                                                                                              \
+    const LANES_OF(int, int##n, sizeof(x) / 4) beyond = {(fabs(x) >= 65520.0f) & (fabs(x) < INFINITY)};                \
+    int found = 0;                                                                                                     \
+    UNROLL for (int lane = 0; lane < sizeof(x) / 4; ++lane) found |= beyond.lanes[lane];                               \
+    return found;
 #else
 #define EXP_BODY(n) return exp(x);
 #define QUICK_EXP_BODY(n) return exp2(x * M_LOG2E_F);  // less exact only where the result is tiny or huge
+#define OVERFLOWS_BODY(n)                                                                                              \
+    const LANES_OF(float, float##n, sizeof(x) / 4) size = {fabs(x) + x * 0};  /* NaN for infinity, which fits */       \
+    float largest = 0;                                                                                                 \
+    UNROLL for (int lane = 0; lane < sizeof(x) / 4; ++lane) largest = fmax(largest, size.lanes[lane]);                 \
+    return largest >= 65520.0f;
 #endif
 
 // The functions of float vectors of n elements. erf and tanh are rational minimax fits, within 5e-7 relative error.
@@ -130,9 +141,4 @@ INLINE float lane_of(const float4 pixel, const int lane) {
         return bits;                                                                                                   \
     }                                                                                                                  \
     INLINE float##n round_to_half_float##n(const float##n x) { return widen_float##n(narrow_float##n(x)); }            \
-    INLINE bool overflows_float##n(const float##n x) {                                                                 \
-        const LANES_OF(float, float##n, sizeof(x) / 4) size = {fabs(x) + x * 0};  /* NaN for infinity, which fits */   \
-        float largest = 0;                                                                                             \
-        UNROLL for (int lane = 0; lane < sizeof(x) / 4; ++lane) largest = fmax(largest, size.lanes[lane]);             \
-        return largest >= 65520.0f;                                                                                    \
-    }
+    INLINE bool overflows_float##n(const float##n x) { OVERFLOWS_BODY(n) }
