@@ -46,9 +46,10 @@ class Unit:
     def resize(self, values: Sequence[int]) -> None:
         """Give its open sizes the values that they have for other inputs."""
         self.groups = resolved(self._groups, values)
+        before = self._words[:]
         for position, slot in self._open:
             self._words[position] = values[slot]
-        if self._open:
+        if self._words != before:
             self.kernel.set_arg(len(self.memories), self._words.tobytes())
 
     @property
