@@ -248,6 +248,17 @@ def gather(g, x):
 
 
 @step(1)
+def index_each_element(g, x):
+    axis, shape = g.axis(x), g.shape(x)
+    indices = g.given(g.generator.integers(0, shape[axis], shape), constant=g.chance(0.5))
+    if g.chance(0.5):
+        return g.add("GatherElements", x, indices, axis=axis)
+    return g.add(
+        "ScatterElements", x, indices, g.operand(*shape), axis=axis, reduction=g.random.choice(("none", "add"))
+    )
+
+
+@step(1)
 def rearrange(g, x):
     require(len(g.shape(x)) == 4)
     if g.chance(0.3):

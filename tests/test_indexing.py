@@ -89,3 +89,8 @@ def test_tensor_scatter(mode, starts):
 def test_many_updates_of_few_places(reduction):
     indices = random(30_001, 2, dtype=np.int64) % 6 - 3
     check(*single("ScatterElements", random(3, 2), indices, random(30_001, 2), reduction=reduction))
+
+
+@pytest.mark.parametrize("columns", [2, 4, 7])
+def test_each_element_follows_its_own_index_with_images(columns):
+    check(*single("GatherElements", random(6, columns), positions(6, 5, columns)), storage="image")

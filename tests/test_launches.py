@@ -15,7 +15,7 @@ def launches(nodes, x, **constants):
     """The names of the kernels, after checking what they give."""
     constants = {"mix": random(x.shape[1], x.shape[1], 1, 1, seed=9), **constants}
     source, feeds = model(nodes, {"x": x}, constants=constants), {"x": x}
-    session, expected = mnn_cl.Session(source, precision="fp32"), on_onnxruntime(source, feeds)
+    session, expected = mnn_cl.Session(source, precision="fp32", storage="buffer"), on_onnxruntime(source, feeds)
     assert_close(on_host(source, feeds), expected)
     assert_close(session.run(None, feeds), expected)
     return [row.kernel for row in session.profile(feeds).kernels]

@@ -71,7 +71,7 @@ def test_nonzero_on_the_device(least):
 
 def test_counts_that_change_with_the_data_need_few_plans():
     source, _ = single("NonZero", x := random(7, 100))
-    session = mnn_cl.Session(source)
+    session = mnn_cl.Session(source, storage="buffer")
     for count in range(65, 129):
         mask = (x <= np.sort(x, None)[count - 1]).astype(np.float32)
         np.testing.assert_array_equal(session(mask), np.nonzero(mask))
@@ -110,3 +110,8 @@ def test_det(size):
 def test_work_items_that_cooperate_as_on_a_gpu(case):
     with profiles.default_device("tiny"):
         check(*case)
+
+
+def test_the_top_of_many_floats_is_exact_in_half_precision():
+    x = np.random.default_rng(0).random((16, 50_257), np.float32)
+    check(*single("TopK", x, [5], constants=[1], outputs=2), tolerance=0, precision="fp16")

@@ -156,3 +156,11 @@ def test_half_products_that_overflow_and_then_cancel(half_device):
     x = np.repeat(random(2000, 16, dtype=np.int8), 2, axis=1) * np.float32(8)
     source = model([node("MatMul", "x w", "y")], {"x": x}, constants={"w": weights})
     assert widened(check_half(lambda _: source, x, device=half_device))
+
+
+@pytest.mark.parametrize("storage", ["buffer", "image"])
+def test_softmax_of_very_low_scores_ignores_the_padding(storage):
+    nodes = [node("Conv", "x w", "scores"), node("Softmax", "scores", "y", axis=1)]
+    feeds = {"x": np.abs(random(1, 8, 6, 5)) + 1}
+    source = model(nodes, feeds, constants={"w": random(5, 8, 1, 1) / 10 - 13})
+    assert_close(mnn_cl.Session(source, storage=storage).run(None, feeds), on_onnxruntime(source, feeds), 1e-3)

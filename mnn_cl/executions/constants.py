@@ -1,11 +1,11 @@
 """Constants on the device. Those that a plan brings share a few large buffers, and later plans find them there."""
 
-import threading
-from collections.abc import Iterable, MutableMapping
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterable, Iterator, MutableMapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
+import numpy as np
 import pyopencl as cl
 
 from ..geometry.node import Node
@@ -13,6 +13,7 @@ from ..runtime import Runtime
 from .memory import ALIGNMENT, Home
 
 SLAB_BYTES = 1 << 30
+_THREADS = 4
 
 
 @dataclass(eq=False)
@@ -34,18 +35,21 @@ def upload(runtime: Runtime, nodes: Iterable[Node], known: MutableMapping[bytes,
             sizes.append(0)
         slabs[-1][node] = sizes[-1]
         sizes[-1] += nbytes + -nbytes % ALIGNMENT
-    one_copy = threading.Lock()
-
-    def send(buffer: cl.Buffer, node: Node, offset: int) -> Uploaded:
-        value = node.evaluate()
-        with one_copy:
-            cl.enqueue_copy(runtime.queue, buffer, value.reshape(-1).view("u1"), dst_offset=offset)
-        return Uploaded(Home(buffer, offset // node.dtype.itemsize), value.nbytes)
-
     for offsets, size in zip(slabs, sizes):
         buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_ONLY, size)
-        # numpy lets go of the interpreter while it rearranges weights, which is most of a warm start.
-        with ThreadPoolExecutor(4) as threads:
-            for node, uploaded in zip(offsets, threads.map(partial(send, buffer), offsets, offsets.values())):
-                found[node] = known[node.key] = uploaded
+        for (node, offset), value in zip(offsets.items(), _evaluated(offsets)):
+            cl.enqueue_copy(runtime.queue, buffer, value.reshape(-1).view("u1"), dst_offset=offset)
+            found[node] = known[node.key] = Uploaded(Home(buffer, offset // node.dtype.itemsize), value.nbytes)
     return {node: uploaded for node, uploaded in found.items() if uploaded}
+
+
+def _evaluated(nodes: Iterable[Node]) -> Iterator[np.ndarray]:
+    """On threads, since rearranging weights is most of a warm start. Only a few wait in memory at a time."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        ahead: deque[Future[np.ndarray]] = deque()
+        for node in nodes:
+            ahead.append(threads.submit(node.evaluate))
+            if len(ahead) > _THREADS:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -19,7 +19,10 @@ def gather(job: Job, primitive: Gather) -> list[Launch]:
         data = Tensor(whole(data.node).astype(np.float16).node, data.view)  # a table of embeddings
     outer, count, inner = job.node.shape
     launch = Launch(job, ["gather.cl"], "gather")
-    width = launch.computes_lanes(data.dtype, 1 if any(digit.stride for digit in indices.view.axes[2]) else inner)
+    if any(digit.stride for digit in indices.view.axes[2]):  # each element has an index of its own
+        launch.computes(data.dtype, width := 1)
+    else:
+        width = launch.computes_lanes(data.dtype, inner)
     launch.load("load", data, width)
     launch.load("load_index", indices)
     launch.store(width=width)

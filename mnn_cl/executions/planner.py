@@ -14,6 +14,7 @@ from ..errors import DeviceError, UnsupportedOperator
 from ..geometry.fusion import Group, fuse
 from ..geometry.gather import Gather
 from ..geometry.node import Node
+from ..geometry.sort import Sort
 from ..geometry.symbolic import hint, varies
 from ..geometry.tensor import whole
 from ..runtime import Runtime
@@ -114,6 +115,7 @@ class Planner:
 
 def jobs_for(outputs: Sequence[Node], target: Target, tuned: Mapping[str, Parameters]) -> tuple[list[Job], Placement]:
     groups = fuse(outputs)
+    target.wide.update(group.anchor.origin for group in groups if isinstance(group.anchor.primitive, Sort))
     placement = Placement(groups, outputs, target)
     groups = [each for group in groups for each in _with_blits(group, placement)]
     return [Job(group, placement, target.for_node(group.anchor), tuned) for group in groups], placement

@@ -88,7 +88,7 @@ def moments(job: Job, primitive: Moments) -> list[Launch]:
 def softmax(job: Job, primitive: Softmax) -> list[Launch]:
     launch, x = Launch(job, ["rows.cl"], "softmax_rows"), job.inputs[0]
     width = launch.computes_lanes(x.dtype, x.shape[-1])
-    launch.load("load_again", _whole_rows(launch, width, -np.inf), width)
+    launch.load("load_again", _whole_rows(launch, width, -np.inf), width, None if launch.overlaps else -np.inf)
     launch.define(EXP="exp" if x.dtype == np.float64 else f"quick_exp_{c_type(x.dtype, width)}")
     launch.define(KEPT=4096 if job.target.is_cpu else 0)
     return [launch]

@@ -25,7 +25,7 @@ class Target:
     in_chain: bool = False
     """Whether this is the target of such a unit, which has to leave room for others on its compute unit."""
     wide: set[str] = field(default_factory=set)
-    """The model's nodes that overflowed in half precision, and are kept in float32 since."""
+    """The model's nodes that are kept in float32: those that overflowed, and those that sort, lest values tie."""
     programs: dict[Hashable, dict[Hashable, set[str]]] = field(default_factory=dict)
     """For each kind of product, the tilings chosen so far and the model's nodes that they were chosen for."""
     _magnitudes: dict[bytes, float] = field(default_factory=dict)

@@ -29,14 +29,14 @@
 KERNEL attention(PARAMETERS) {
     LOCAL(float4, queries, [BLOCK_Q * KEY_PITCH]);
     LOCAL(float4, staged, [BLOCK_K * (KEY_PITCH > VALUE_PITCH ? KEY_PITCH : VALUE_PITCH)]);
-    LOCAL(float4, weights, [BLOCK_Q][LANES + 1]);
+    LOCAL(float4, weights, [BLOCK_Q * (LANES + 1)]);
     LOCAL(float4, exchange, [BLOCK_Q][LANES / 4]);
     const uint id = get_local_id(0);
     const uint lane = TEAMS > 1 ? id / 2 % LANES : id, team = TEAMS > 1 ? id / (2 * LANES) * 2 + id % 2 : 0;
     const int batch = OVER_BLOCKS(get_group_id(0)), first = (get_group_id(0) - batch * BLOCKS) * BLOCK_Q;
     SHARE(BLOCK_Q, KEY_VECTORS,
           queries[row * KEY_PITCH + vector] = load_query(batch, min(first + row, QUERIES - 1), vector * 4))
-    local const float4 *const own_queries = queries + team * KEY_PITCH, *const own_weights = weights[team];
+    local const float4 *const own_queries = queries + team * KEY_PITCH, *const own_weights = weights + team * (LANES + 1);
     local const float4 *const own_keys = staged + lane * KEY_PITCH, *const own_values = staged + lane;
     const int last_vector = VALUE_VECTORS - 1 - lane;
 
@@ -87,7 +87,7 @@ KERNEL attention(PARAMETERS) {
             const float top = fmax(fmax(tops.x, tops.y), fmax(tops.z, tops.w));
             const float shrink = quick_exp_float(largest[i] - top);
             const float4 powers = quick_exp_float4(scores[i].vector - top);
-            weights[i * TEAMS + team][lane] = powers;
+            weights[(i * TEAMS + team) * (LANES + 1) + lane] = powers;
             largest[i] = top;
             total[i] = total[i] * shrink + (powers.x + powers.y) + (powers.z + powers.w);
             UNROLL for (int v = 0; v < OWN_VALUES; ++v) sums[i][v] *= shrink;
