@@ -32,11 +32,14 @@ KERNEL moments(PARAMETERS) {
     }
 
 #if SLICES > 1
-    LOCAL(Moments, shared, [GROUP_SIZE]);
+    LOCAL(Vector, vectors, [2][GROUP_SIZE]);
+    LOCAL(Value, counts, [GROUP_SIZE]);
     for (int distance = SLICES / 2; distance > 0; distance /= 2) {
-        if (slice >= distance && slice < 2 * distance) shared[id] = own;
+        if (slice >= distance && slice < 2 * distance)
+            vectors[0][id] = own.mean, vectors[1][id] = own.squares, counts[id] = own.count;
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (slice < distance) own = merged(own, shared[id + distance * ACROSS]);
+        const int other = id + distance * ACROSS;
+        if (slice < distance) own = merged(own, (Moments){vectors[0][other], vectors[1][other], counts[other]});
     }
 #endif
     if (slice > 0 || wanted >= RESULTS) return;
