@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import cpu_driver
 from .errors import DeviceError, Error, InputError, ModelError, OutOfMemory, UnsupportedOperator
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .device import Device, devices
@@ -12,8 +13,6 @@ if TYPE_CHECKING:
     from .runtime import Runtime
     from .session import Session
     from .tuning import Tuner
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Device",

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from . import __version__
 from .device import Capabilities, Device, DeviceChoice, choose
 from .executions.launch import Job, Parameters
 from .executions.planner import Planner
@@ -22,6 +21,7 @@ from .ops.tracer import trace
 from .session import Session
 from .tuning import Tuner
 from .verification import relative_error
+from .version import __version__
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 
