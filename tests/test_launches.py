@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from models import assert_close, model, node, on_host, on_onnxruntime, random
+from models import assert_close, model, node, on_device, on_host, on_onnxruntime, random
 
 import mnn_cl
 
@@ -17,6 +17,7 @@ def launches(nodes, x, **constants):
     source, feeds = model(nodes, {"x": x}, constants=constants), {"x": x}
     session, expected = mnn_cl.Session(source, precision="fp32", storage="buffer"), on_onnxruntime(source, feeds)
     assert_close(on_host(source, feeds), expected)
+    assert_close(on_device(source, feeds, precision="fp32"), expected)  # in images, if the device prefers them
     assert_close(session.run(None, feeds), expected)
     return [row.kernel for row in session.profile(feeds).kernels]
 

@@ -54,6 +54,12 @@ def test_against_onnxruntime(source, feeds):
     check(source, feeds, on_host, tolerance=1e-5)
 
 
+def test_a_range_counts_in_integers():
+    """Against Python, since onnxruntime may count in doubles, where these ends are equal."""
+    ends = 2**60, 2**60 - 10, -3
+    assert on_host(*single("Range", *map(np.int64, ends)))[0].tolist() == list(range(*ends))
+
+
 @settings(max_examples=150)
 @given(st.data())
 def test_einsum_matches_numpy(data):

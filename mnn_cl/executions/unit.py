@@ -38,7 +38,6 @@ class Unit:
         self._open = [
             (position, number.slot) for position, number in enumerate(self.numbers) if isinstance(number, Size)
         ]
-        self._sizes_set: dict[int, int] = {}
         self._groups, self.groups = self.groups, hint(self.groups)
         self._words = array("i", map(hint, self.numbers))
         if self.numbers:
@@ -47,13 +46,10 @@ class Unit:
     def resize(self, values: Sequence[int]) -> None:
         """Give its open sizes the values that they have for other inputs."""
         self.groups = resolved(self._groups, values)
-        sizes = {position: values[slot] for position, slot in self._open}
-        if sizes != self._sizes_set:
-            self._sizes_set = {}  # in case Ctrl-C comes now
-            for position, size in sizes.items():
-                self._words[position] = size
+        for position, slot in self._open:
+            self._words[position] = values[slot]
+        if self._open:
             self.kernel.set_arg(len(self.memories), self._words.tobytes())
-            self._sizes_set = sizes
 
     @property
     def global_size(self) -> tuple[int]:

@@ -32,10 +32,11 @@ def in_panels(weights: Tensor, columns: int, overlap: int = 1) -> Tensor:
     """
     batch, depth, count = weights.shape
     # Only the last panel is patched, so that the others are copied once.
-    whole, last = weights[..., : count - count % columns], weights[..., count - count % columns :]
+    even = count // columns * columns
+    first, last = weights[..., :even], weights[..., even:]
     if ragged := count % overlap:
         last = concat([last[..., :-ragged], weights[..., -overlap:]], 2)
-    parts = (x.reshape(batch, depth, -1, columns) for x in (whole, pad_to_multiple(last, 2, columns)) if x.size)
+    parts = (x.reshape(batch, depth, -1, columns) for x in (first, pad_to_multiple(last, 2, columns)) if x.size)
     panels = concat([x.permute(0, 2, 1, 3) for x in parts], 1).copy()
     return panels.permute(0, 2, 1, 3).reshape(batch, depth, -1)
 

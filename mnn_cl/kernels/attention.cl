@@ -36,7 +36,8 @@ KERNEL attention(PARAMETERS) {
     const int batch = OVER_BLOCKS(get_group_id(0)), first = (get_group_id(0) - batch * BLOCKS) * BLOCK_Q;
     SHARE(BLOCK_Q, KEY_VECTORS,
           queries[row * KEY_PITCH + vector] = load_query(batch, min(first + row, QUERIES - 1), vector * 4))
-    local const float4 *const own_queries = queries + team * KEY_PITCH, *const own_weights = weights + team * (LANES + 1);
+    local const float4 *const own_queries = queries + team * KEY_PITCH;
+    local const float4 *const own_weights = weights + team * (LANES + 1);
     local const float4 *const own_keys = staged + lane * KEY_PITCH, *const own_values = staged + lane;
     const int last_vector = VALUE_VECTORS - 1 - lane;
 

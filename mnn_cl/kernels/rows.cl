@@ -79,8 +79,8 @@ KERNEL normalize_rows(PARAMETERS) {
 #else
 DEFINE_ACROSS(max_across, MAXIMUM)
 
-// `load_again` leaves the lanes that overlap as they are. A CPU keeps the powers of the first KEPT elements, where a GPU
-// makes them twice.
+// `load_again` leaves the lanes that overlap as they are. A CPU keeps the powers of the first KEPT elements, where a
+// GPU makes them twice.
 KERNEL softmax_rows(PARAMETERS) {
     BEGIN_ROW;
     Vector largest = -INFINITY, sum = 0, powers[KEPT / WIDTH + 1];
