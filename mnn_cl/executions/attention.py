@@ -25,7 +25,7 @@ def attention(job: Job, primitive: Attention) -> list[Launch]:
         launch.define(KEY_VECTORS=ceil_div(key.shape[2], 4), VALUE_VECTORS=ceil_div(value.shape[2], 4))
         launch.define(TILE_Q=chosen["block"] * 8 // chosen["group"])
         for name, x in operands.items():
-            launch.load(f"load_{name}", x, 4, fill=0)
+            launch.fetch(f"load_{name}", x, fill=0)
         launch.widths.add(1)
         launch.store(width=4)
     launch.define(BIASED=bool(bias), NAN_IS_ZERO=primitive.nan_is_zero)

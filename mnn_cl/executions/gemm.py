@@ -146,13 +146,15 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
         launch.define(HALF_ARITHMETIC=True)
         launch.reports("overflow")
         launch.title += " half"
-    launch.define(PLAIN_A=job.target.is_cpu or is_plain(job.in_memory(a), a.dtype, tiling.depth_width))
-    launch.load("load_a", a, tiling.depth_width, fill=0)
-    fetches_ahead = tiling.kernel == "gemm_local" and a.dtype.kind == "f"
-    if fetches_ahead and (widen := _widening(job.in_memory(a))):
-        launch.define(WIDEN_A=widen)
-        launch.pointer("a_at", a)
-    if tiling.kernel == "gemm_cache" and _lies_evenly(job.in_memory(a), a.dtype):
+    place, fetches_ahead = job.in_memory(a), tiling.kernel == "gemm_local"
+    plain_types = (a.dtype, np.float16) if fetches_ahead else (a.dtype,)
+    launch.define(PLAIN_A=job.target.is_cpu or any(is_plain(place, each, tiling.depth_width) for each in plain_types))
+    if fetches_ahead:
+        launch.fetch("load_a", a, fill=0)
+        launch.define(AlongDepth="load_a_t")
+    else:
+        launch.load("load_a", a, tiling.depth_width, fill=0)
+    if tiling.kernel == "gemm_cache" and _lies_evenly(place, a.dtype):
         launch.pointer("a_at", a)
     if job.target.is_cpu and not job.target.images:
         launch.overlaps = hint(problem.columns) >= tiling.width and problem.columns >= tiling.width
@@ -164,17 +166,11 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
     if b.is_constant and not unpacked and tiling.kernel == "gemm_cache" and b.dtype != np.float16:
         launch.define(PACKED=True)
         launch.pointer("b_at", b)
-    elif fetches_ahead and not unpacked and (widen := _widening(job.in_memory(b))):
-        launch.define(WIDEN_B=widen)
-        launch.pointer("b_at", b)
+    elif fetches_ahead:
+        launch.fetch("load_b", unpacked or b)
     else:
-        launch.load("load_b" if b.dtype.kind == a.dtype.kind else "load_codes", unpacked or b, tiling.width)
+        launch.load("load_b", unpacked or b, tiling.width)
     return launch
-
-
-def _widening(place: Place | None) -> str | None:
-    """What makes floats of an operand's raw words, if it lies as whole vectors of 16-bit numbers."""
-    return "from_half" if is_plain(place, np.float16, 4) else "from_short" if is_plain(place, np.int16, 4) else None
 
 
 def _lies_evenly(place: Place | None, dtype: np.dtype) -> bool:

@@ -32,6 +32,8 @@ Parameters = dict[str, Any]
 _OWN_LOCAL_MEMORY = re.compile(r"^ *local \w+ \w+[\[,;]", re.M)
 """A declaration that does not go through LOCAL."""
 
+_FROM_WORDS = {"float16": "widen_float4(as_ushort4(raw))", "int16": "as_short4(raw)"}
+
 WORK_IN_A_LAUNCH = 10**9
 """Operations for each compute unit. Even at 4 GFLOP/s a unit, that is a quarter of a second."""
 
@@ -173,6 +175,24 @@ class Launch:
         value = accessor.value(x.node, x.view)
         accessor.lines.append(f"return {value if fill is None else accessor.filled(value, x.dtype, fill)};")
         self.functions.append(accessor.function(name, c_type(x.dtype, width)))
+
+    def fetch(self, name: str, x: Tensor, fill: float | None = None) -> None:
+        """A `load` of four elements for later use. It gives a `name_t`, of which `name_vector(it)` makes the vector.
+
+        Numbers of 16 bits stay raw words till then. To convert them, or even to part them, would wait for the load.
+        """
+        place = self.job.in_memory(x)
+        vector = next((text for dtype, text in _FROM_WORDS.items() if is_plain(place, dtype, 4)), None)
+        self.macros |= {
+            f"{name}_t": "uint2" if vector else c_type(x.dtype, 4),
+            f"{name}_vector(raw)": vector or "(raw)",
+        }
+        if not (place and vector):
+            return self.load(name, x, 4, fill)
+        accessor = self._accessor(x.view, 4, set())
+        address = f"{self.arguments.memory(place.storage)} + {accessor.address(place)}"
+        accessor.lines.append(f"return *(global const uint2 *)({address});")
+        self.functions.append(accessor.function(name, "uint2"))
 
     def store(self, view: View | None = None, width: int = 1) -> None:
         """Defines `store(coordinates, value)` for this view of the job's node, with the work fused in after it."""

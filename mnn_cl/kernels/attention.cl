@@ -22,9 +22,10 @@
         const int row = (pass * GROUP_SIZE + id) / (vectors), vector = (pass * GROUP_SIZE + id) % (vectors);           \
         if ((count) * (vectors) % GROUP_SIZE == 0 || row < (count)) statement;                                         \
     }
-#define FETCH(accessor, vectors, start)                                                                                \
-    SHARE(BLOCK_K, vectors, next[pass] = accessor(batch, min((start) + row, KEYS - 1), vector * 4))
-#define STAGE(vectors, pitch) SHARE(BLOCK_K, vectors, staged[row * (pitch) + vector] = next[pass])
+#define FETCH(name, vectors, start)                                                                                    \
+    SHARE(BLOCK_K, vectors, next_##name[pass] = load_##name(batch, min((start) + row, KEYS - 1), vector * 4))
+#define STAGE(name, vectors, pitch)                                                                                    \
+    SHARE(BLOCK_K, vectors, staged[row * (pitch) + vector] = load_##name##_vector(next_##name[pass]))
 
 KERNEL attention(PARAMETERS) {
     LOCAL(float4, queries, [BLOCK_Q * KEY_PITCH]);
@@ -34,8 +35,8 @@ KERNEL attention(PARAMETERS) {
     const uint id = get_local_id(0);
     const uint lane = TEAMS > 1 ? id / 2 % LANES : id, team = TEAMS > 1 ? id / (2 * LANES) * 2 + id % 2 : 0;
     const int batch = OVER_BLOCKS(get_group_id(0)), first = (get_group_id(0) - batch * BLOCKS) * BLOCK_Q;
-    SHARE(BLOCK_Q, KEY_VECTORS,
-          queries[row * KEY_PITCH + vector] = load_query(batch, min(first + row, QUERIES - 1), vector * 4))
+    SHARE(BLOCK_Q, KEY_VECTORS, queries[row * KEY_PITCH + vector] =
+          load_query_vector(load_query(batch, min(first + row, QUERIES - 1), vector * 4)))
     local const float4 *const own_queries = queries + team * KEY_PITCH;
     local const float4 *const own_weights = weights + team * (LANES + 1);
     local const float4 *const own_keys = staged + lane * KEY_PITCH, *const own_values = staged + lane;
@@ -48,11 +49,12 @@ KERNEL attention(PARAMETERS) {
         UNROLL for (int v = 0; v < OWN_VALUES; ++v) sums[i][v] = 0;
     }
 
-    float4 next[PASSES(BLOCK_K, KEY_VECTORS > VALUE_VECTORS ? KEY_VECTORS : VALUE_VECTORS)];
-    FETCH(load_key, KEY_VECTORS, 0)
+    load_key_t next_key[PASSES(BLOCK_K, KEY_VECTORS)];
+    load_value_t next_value[PASSES(BLOCK_K, VALUE_VECTORS)];
+    FETCH(key, KEY_VECTORS, 0)
     NO_UNROLL for (int start = 0; start < KEYS; start += BLOCK_K) {
-        STAGE(KEY_VECTORS, KEY_PITCH)
-        FETCH(load_value, VALUE_VECTORS, start)
+        STAGE(key, KEY_VECTORS, KEY_PITCH)
+        FETCH(value, VALUE_VECTORS, start)
         barrier(CLK_LOCAL_MEM_FENCE);
         LANES_OF(float, float4, TILE_K) scores[TILE_Q];
         UNROLL for (int i = 0; i < TILE_Q; ++i) scores[i].vector = 0;
@@ -81,8 +83,8 @@ KERNEL attention(PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        STAGE(VALUE_VECTORS, VALUE_PITCH)
-        if (start + BLOCK_K < KEYS) { FETCH(load_key, KEY_VECTORS, start + BLOCK_K) }
+        STAGE(value, VALUE_VECTORS, VALUE_PITCH)
+        if (start + BLOCK_K < KEYS) { FETCH(key, KEY_VECTORS, start + BLOCK_K) }
         UNROLL for (int i = 0; i < TILE_Q; ++i) {
             const float4 tops = fmax(exchange[i * TEAMS + team][0], exchange[i * TEAMS + team][1]);
             const float top = fmax(fmax(tops.x, tops.y), fmax(tops.z, tops.w));

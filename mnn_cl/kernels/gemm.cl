@@ -41,7 +41,6 @@ INLINE AlongDepth a_or_zero_(PARAMETERS, const Row row, const Step step, const b
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define Factor half
 #define Factors half4
-#define as_factors convert_half4
 #define EACH_SUM UNROLL for (int i = 0; i < TILE_M; ++i) UNROLL for (int j = 0; j < TILE_N / 4; ++j)
 #define BEGIN_PARTIAL half4 partial[TILE_M][TILE_N / 4]; EACH_SUM partial[i][j] = 0
 #define END_PARTIAL EACH_SUM sums[i][j] += convert_float4(partial[i][j])
@@ -49,9 +48,9 @@ INLINE AlongDepth a_or_zero_(PARAMETERS, const Row row, const Step step, const b
 #else
 #define Factor Value
 #define Factors Vector
-#define as_factors
 #define partial sums
 #define BEGIN_PARTIAL
 #define END_PARTIAL
 #define CHECK_SUMS
 #endif
+#define as_factors PASTE(convert_, Factors)

@@ -29,36 +29,14 @@
 // at a time, since local memory serves a read faster when neighbours share it.
 #define PATCH_N (ITEMS_N < 8 ? ITEMS_N : 8)
 
-// An operand of 16 bits is fetched as raw words, and widened when it is staged. To convert it at once, or even to part
-// its lanes, would wait for the load.
-#define WORDS_AT(address) (*(global const uint2 *)(address))
-#define from_half(words) widen_float4(as_ushort4(words))
-#define from_short(words) convert_float4(as_short4(words))
-#ifdef WIDEN_A
-#define FetchedA uint2
-#define fetch_a(row, step, wanted) ((wanted) && is_inside(row, step) ? WORDS_AT(AT(a_at, row, step, true)) : (uint2)0)
-#else
-#define FetchedA Vector
-#define fetch_a a_or_zero
-#define WIDEN_A
-#endif
-#ifdef WIDEN_B
-#define FetchedB uint2
-#define fetch_b(batch, k, n) WORDS_AT(b_at(batch, k, n))
-#else
-#define FetchedB Vector
-#define fetch_b load_b
-#define WIDEN_B
-#endif
-
 #define FETCH(start)                                                                                                   \
     {                                                                                                                  \
         const Step step = step_at(block.batch, (start) + a_k);                                                         \
         UNROLL for (int i = 0; i < A_FETCHES; ++i)                                                                     \
-            next_a[i] = fetch_a(rows[i], step, HAS_A_ROW(i) && (start) + a_k < depth);                                 \
+            next_a[i] = a_or_zero(rows[i], step, HAS_A_ROW(i) && (start) + a_k < depth);                               \
         UNROLL for (int i = 0; i < B_FETCHES; ++i) {                                                                   \
             const int k = (start) + b_row + i * B_ROWS_AT_ONCE;                                                        \
-            next_b[i] = HAS_B_ROW(i) && k < depth ? fetch_b(block.batch, k, b_column) : (FetchedB)0;                   \
+            next_b[i] = HAS_B_ROW(i) && k < depth ? load_b(block.batch, k, b_column) : (load_b_t)0;                    \
         }                                                                                                              \
     }
 
@@ -77,8 +55,8 @@ KERNEL gemm_local(PARAMETERS) {
     UNROLL for (int i = 0; i < A_FETCHES; ++i) rows[i] = row_in(block, a_row + i * A_ROWS_AT_ONCE);
 
     Vector sums[TILE_M][TILE_N / 4];
-    FetchedA next_a[A_FETCHES];
-    FetchedB next_b[B_FETCHES];
+    load_a_t next_a[A_FETCHES];
+    load_b_t next_b[B_FETCHES];
     UNROLL for (int i = 0; i < TILE_M; ++i)
         UNROLL for (int j = 0; j < TILE_N / 4; ++j) sums[i][j] = 0;
 
@@ -88,12 +66,12 @@ KERNEL gemm_local(PARAMETERS) {
         local Factors *const a = (local Factors *)shared + buffer * STAGE_VECTORS, *const b = a + A_VECTORS;
         UNROLL for (int i = 0; i < A_FETCHES; ++i) {
             local Factor *const column = (local Factor *)(a + a_k * A_PITCH) + a_row + i * A_ROWS_AT_ONCE;
-            const LANES_OF(Factor, Factors, 4) fetched = {as_factors(WIDEN_A(next_a[i]))};
+            const LANES_OF(Factor, Factors, 4) fetched = {as_factors(load_a_vector(next_a[i]))};
             if (HAS_A_ROW(i))
                 UNROLL for (int k = 0; k < 4; ++k) column[k * 4 * A_PITCH] = fetched.lanes[k];
         }
         UNROLL for (int i = 0; i < B_FETCHES; ++i)
-            if (HAS_B_ROW(i)) b[id + i * GROUP_SIZE] = as_factors(WIDEN_B(next_b[i]));
+            if (HAS_B_ROW(i)) b[id + i * GROUP_SIZE] = as_factors(load_b_vector(next_b[i]));
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start + STAGE_K < depth) FETCH(start + STAGE_K);
 

@@ -33,7 +33,7 @@ KERNEL gemm_register(PARAMETERS) {
             UNROLL for (int lane = 0; lane < DEPTH_WIDTH; ++lane) {
                 UNROLL for (int j = 0; j < VECTORS; ++j) {
                     const bool is_real = WHOLE_STEPS || k + lane < depth;
-                    const Factors right = as_factors(is_real ? load_b(block.batch, k + lane, columns[j]) : (Vector)0);
+                    const Factors right = is_real ? as_factors(load_b(block.batch, k + lane, columns[j])) : (Factors)0;
                     UNROLL for (int i = 0; i < TILE_M; ++i) partial[i][j] += (Factor)left[i].lanes[lane] * right;
                 }
             }

@@ -18,7 +18,6 @@ typedef int Step;
 #define is_inside(row, step) true
 #define AT(accessor, row, step, ok) accessor((row).batch, (row).m, (ok) ? step : 0)
 #ifdef SCALED  // b is integer codes, with a scale for each column
-#define load_b(batch, k, n) PASTE(convert_, Vector)(load_codes(batch, k, n))
 #define store_c(batch, m, n, value) store(batch, m, n, (value) * load_scale(batch, n))
 #else
 #define store_c store
