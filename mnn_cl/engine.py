@@ -24,12 +24,10 @@ from .geometry.view import strided
 from .ops.tracer import Scope
 from .profile import KernelTime, Profile, measure
 from .program import Program, resident
+from .reports import Report
 from .transfer import transfer_for
 
 log = logging.getLogger(__name__)
-
-MAX_UNCHECKED_PLANS = 256
-"""A caller who never calls `finish` must not keep every plan alive for its status words."""
 
 _TOO_LARGE_A_GROUP = (cl.status_code.OUT_OF_RESOURCES, cl.status_code.INVALID_WORK_GROUP_SIZE)
 
@@ -73,7 +71,7 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            self.program.ran = {}  # nobody will ask what these plans reported
+            self.runtime.reports.unread.clear()  # nobody will ask for them
             self.release()
 
     @contextmanager
@@ -96,8 +94,6 @@ class Engine:
             on_device = [array for array in feeds.values() if isinstance(array, Array)]
             if not on_device:
                 return self._run_to_host(feeds)
-            if len(self.program.ran) > MAX_UNCHECKED_PLANS:
-                self.finish()
             inputs = self._inputs(feeds)
             if len(on_device) < len(feeds):
                 self.transfer.settle()
@@ -126,7 +122,7 @@ class Engine:
                 self.program.forget_plans()
 
     def _run_to_host(self, feeds: Feeds) -> list[np.ndarray]:
-        if self.program.ran:
+        if self.runtime.reports.unread:
             self.finish()
         try:
             return self._run_until_right(self._inputs(feeds))
@@ -136,26 +132,23 @@ class Engine:
 
     def _recover(self) -> None:
         self.runtime.queue.finish()
-        for plan in self.program.ran:
-            plan.troubles()
-        self.program.ran, self._abandoned = {}, False
         self.transfer = transfer_for(self.runtime)  # its threads may still be copying
+        self.transfer.download([])
+        self._abandoned = False
 
     def _run_until_right(self, inputs: Scope) -> list[np.ndarray]:
         while True:
             outputs = self._enqueue(inputs)
             arrays = [np.array(x.numpy()) if x.is_constant else np.empty(x.shape, x.dtype) for x in outputs]
             pending = [(x.node.array, array) for x, array in zip(outputs, arrays) if not x.is_constant]
-            pending += [(plan.status, plan.words) for plan in self.program.ran]
-            self.transfer.download([memory for memory, _ in pending], [array for _, array in pending])
-            if not self._heed_reports(downloaded=True):
+            if not self._heed(self.transfer.download(pending)):
                 return arrays
 
     def finish(self) -> None:
         with self.using_device():
-            if not self.program.ran:
+            if not self.runtime.reports.unread:
                 self.runtime.queue.finish()
-            elif cause := self._heed_reports():
+            elif cause := self._heed(self.transfer.download([])):
                 raise DeviceError(f"the results since the last finish() are wrong, and must be run again: {cause}")
 
     def profile(self, feeds: Feeds) -> Profile:
@@ -169,29 +162,29 @@ class Engine:
             finally:
                 self.program.observer = None
             weights = sum(allocation.nbytes for allocation in self.planner.constants.values())
-            activations = self.runtime.buffers.nbytes + self.runtime.images.nbytes
+            activations = self.runtime.arenas.nbytes + self.runtime.images.nbytes
             return Profile(self.runtime.device.name, self.planner.target.description, rows, weights, activations)
 
-    def _heed_reports(self, downloaded: bool = False) -> str:
+    def _heed(self, reports: Sequence[Report]) -> str:
         """Act on what the kernels reported. If that calls for running again, says why and what has changed."""
-        troubles = [trouble for plan in self.program.ran for trouble in plan.troubles(downloaded)]
-        self.program.ran = {}
-        if any(trouble == "stall" for trouble, _ in troubles):
+        if not reports:
+            return ""
+        if any(trouble == "stall" for trouble, _ in reports):
             self.planner.target = replace(self.planner.target, chains=False)
             self.program.forget_plans()
             return "a chain of kernels stalled, and they are now launched one by one"
-        overflowed = [node for trouble, unit in troubles if trouble == "overflow" for node in unit.nodes]
+        overflowed = [node for trouble, nodes in reports if trouble == "overflow" for node in nodes]
         if widened := [node for node in overflowed if node not in self.planner.target.wide]:
             log.info("keeping %s in float32 after an overflow", ", ".join(widened))
             self.planner.target.wide.update(widened)
             self.program.forget_plans()
             self.planner.runs_before_chaining = 1
             return f"node {widened[0]!r} overflowed in half precision, and now stays in float32"
-        for trouble, unit in troubles:
+        for trouble, nodes in reports:
             if trouble == "bad index":
-                raise InputError(f"node {unit.nodes[0]!r} was given an index that is out of range")
+                raise InputError(f"node {nodes[0]!r} was given an index that is out of range")
             if trouble == "cut short":
-                raise DeviceError(f"node {unit.nodes[0]!r} needs longer loops than {self.runtime.device.name} runs")
+                raise DeviceError(f"node {nodes[0]!r} needs longer loops than {self.runtime.device.name} runs")
         return ""
 
     def _inputs(self, feeds: Feeds) -> Scope:

@@ -51,8 +51,6 @@ def resident(shape: Shape, dtype: np.dtype, memory: Memory | None) -> Node:
 class Program:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
-        self.ran: dict[Plan, None] = {}
-        """The plans that have run since their status words were last read."""
         self.observer: Callable[[Plan], None] | None = None
         """Is shown each plan just after it was enqueued."""
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
@@ -87,8 +85,6 @@ class Program:
             values, position = self._lower_now(graph, stage.end, values), stage.end + 1
 
     def launch(self, plan: Plan, inputs: Sequence[Memory]) -> list[Memory]:
-        if plan.status:
-            self.ran[plan] = None
         results = plan.run(inputs)
         if self.observer:
             plan.one_by_one.bind([*inputs, *results])

@@ -19,6 +19,7 @@ from . import cache
 from .device import Device, DeviceChoice, check_not_forked, choose
 from .errors import DeviceError, OutOfMemory
 from .pool import BufferPool, ImagePool
+from .reports import Reports
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,10 @@ class Runtime:
         self.context = self.queue.context
         self.capabilities = self.device.capabilities
         self.buffers = BufferPool(self.context)
+        self.arenas = BufferPool(self.context)
+        """Where plans keep their tensors. Nobody else may write there, since reports outlast a run."""
         self.images = ImagePool(self.context)
+        self.reports = Reports(self.queue)
         # Every size that a growing array passes through leaves a block behind, so there are only four to an octave.
         self.arrays = MemoryPool(ImmediateAllocator(self.queue), leading_bits_in_bin_id=2)
         self.source_builds = self.kernels_made = 0

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from .reports import Report
 from .runtime import Memory, Runtime
 
 CHUNK = 2 << 20
 """Bytes that a thread copies at a time. The bus is several times faster than one core."""
 
 MAX_PINNED = 1 << 30
+
+UNSTAGED = 1 << 16
+"""Bytes of a lone download that the driver stages sooner than we do."""
 
 
 class Transfer:
@@ -33,10 +37,12 @@ class Transfer:
         self._write([(memory, _bytes(array)) for memory, array in zip(memories, arrays)])
         return memories
 
-    def download(self, memories: Sequence[Memory], arrays: Sequence[np.ndarray]) -> None:
-        """Fill the arrays, once all work before has ended."""
-        self._read([(memory, _bytes(array)) for memory, array in zip(memories, arrays)])
+    def download(self, pairs: Sequence[tuple[Memory, np.ndarray]]) -> list[Report]:
+        """Fill the arrays once all work before has ended, and give what its kernels have reported."""
+        tables = self.runtime.reports.tables()
+        self._read([*((memory, _bytes(array)) for memory, array in pairs), *tables.items()])
         self.settle()
+        return self.runtime.reports.take(tables)
 
     def settle(self) -> None:
         """Wait for the uploads."""
@@ -48,7 +54,12 @@ class Transfer:
         self._in_flight += [cl.enqueue_copy(self.runtime.queue, *pair, is_blocking=False) for pair in pairs]
 
     def _read(self, pairs: list[tuple[Memory, np.ndarray]]) -> None:
-        _wait([cl.enqueue_copy(self.runtime.queue, data, memory, is_blocking=False) for memory, data in pairs])
+        last = len(pairs) - 1
+        copies = [
+            cl.enqueue_copy(self.runtime.queue, data, memory, is_blocking=at == last)
+            for at, (memory, data) in enumerate(pairs)
+        ]
+        _wait(copies[:last])
 
 
 class _Chunk(NamedTuple):
@@ -102,7 +113,7 @@ class StagedTransfer(Transfer):
             arrival.wait()
             np.copyto(chunk.data, chunk.pinned)
 
-        if _size(pairs) > self._max_pinned:
+        if _size(pairs) > self._max_pinned or (len(pairs) == 1 and _size(pairs) <= UNSTAGED):
             return super()._read(pairs)
         chunks = self._chunks(pairs)
         arrivals = [

@@ -13,9 +13,10 @@ from unittest.mock import patch
 import pyopencl as cl
 
 from mnn_cl import device as discovery
-from mnn_cl.executions import constants, memory
+from mnn_cl.executions import constants, memory, placement
 from mnn_cl.executions.planner import Planner
 from mnn_cl.pool import Allocation
+from mnn_cl.reports import HEAD_BYTES
 from mnn_cl.runtime import Runtime
 
 KIB, GIB = 1 << 10, 1 << 30
@@ -97,7 +98,8 @@ def isolated():
 
     def apart(runtime, lives):
         alone = {s: Allocation(new_memory(runtime, s), s.nbytes) for s in lives}
-        return {s: memory.Home(each.memory) for s, each in alone.items()}, list(alone.values())
+        table = runtime.arenas.allocate(HEAD_BYTES)
+        return {s: memory.Home(each.memory) for s, each in alone.items()}, list(alone.values()), [table]
 
     def new_memory(runtime, storage):
         if not storage.image:
@@ -117,6 +119,7 @@ def isolated():
 
     with (
         patch.object(memory, "allocate", apart),
+        patch.object(placement, "HEAD_BYTES", 0),
         patch.object(Runtime, "__init__", without_a_pool),
         patch.multiple(constants, SLAB_BYTES=0, ALIGNMENT=1),
     ):
@@ -142,6 +145,8 @@ def _check_launch(launch, kernel, runtime):
     assert sum(bool(storage.image) and writes for storage, writes in storages.items()) <= MAX_WRITTEN_IMAGES
     assert limits.double or not re.search(r"(?m)^[^/\n]*\bdouble\d*\b", launch.code.text), f"{launch.title} uses double"
     for storage in storages:
-        assert storage.nbytes <= limits.max_allocation, f"{launch.title}: an allocation of {storage.nbytes} bytes"
+        assert storage.head_bytes + storage.nbytes <= limits.max_allocation, (
+            f"{launch.title}: an allocation of {storage.nbytes} bytes"
+        )
         if storage.image:
             assert storage.image.width <= limits.image_size[0] and storage.image.rows <= limits.image_size[1]

@@ -95,7 +95,7 @@ def check_candidates(case, runtime, target, choose):
     chosen = choose(job.candidates)
     for parameters in chosen:
         plan = Planner(runtime, target, {job.problem: parameters}).plan([x], [y])
-        transfer.download(plan.run(transfer.upload([values])), [result])
+        transfer.download([(plan.run(transfer.upload([values]))[0], result)])
         assert_close([result], [expected], 3e-3 if half else 1e-5)
     return chosen
 
@@ -191,16 +191,16 @@ def test_a_chain_gives_what_its_units_give_and_cannot_hang(precision):
     x, y = traced(layers, precision == "fp16")
     plan, transfer = Planner(runtime, target).plan([x], [y]), transfer_for(runtime)
     plan.runs_before_chaining, schedules = -1, [plan.schedule]
-    schedules.append(Schedule(runtime, list(chained(runtime, plan.units, plan.status))))
+    schedules.append(Schedule(runtime, list(chained(runtime, plan.units, plan.tables[0].memory))))
     (chain,) = schedules[1].units
     for seed in range(20):
         results = np.empty((2, *y.shape), np.float32)
         for plan.schedule, result in zip(schedules, results):
-            transfer.download(plan.run(transfer.upload([random(*x.shape, seed=seed)])), [result])
+            transfer.download([(plan.run(transfer.upload([random(*x.shape, seed=seed)]))[0], result)])
         assert_close(results[1:], results[:1], 2e-3 if precision == "fp16" else 1e-5)
-    assert not plan.troubles()
+    assert not transfer.download([])
 
     counters = chain.memories[1]
     cl.enqueue_fill_buffer(runtime.queue, counters, np.int32(-1000), 128, 4)
     plan.run(transfer.upload([random(*x.shape)]))
-    assert [trouble for trouble, _ in plan.troubles()] == ["stall"]
+    assert [trouble for trouble, _ in transfer.download([])] == ["stall"]

@@ -8,6 +8,7 @@ from models import assert_close, model, node, on_onnxruntime, random
 from profiles import PROFILES, simulated
 
 import mnn_cl
+from mnn_cl.reports import HEAD_BYTES
 
 IDENTITY = np.eye(32, dtype=np.float32)
 
@@ -111,7 +112,8 @@ def test_a_model_saved_in_float16_takes_half_storage_unless_told_otherwise():
     for session in sessions:
         assert_close([session(x)], [expected], 2e-3)
     half, single = (session.profile({"x": x}) for session in sessions)
-    assert (2 * half.activation_bytes, 2 * half.weight_bytes) == (single.activation_bytes, single.weight_bytes)
+    assert 2 * half.weight_bytes == single.weight_bytes
+    assert 2 * (half.activation_bytes - HEAD_BYTES) == single.activation_bytes - HEAD_BYTES
 
 
 @pytest.mark.parametrize("storage", ["buffer", "image"])

@@ -183,5 +183,5 @@ def test_transfers_come_back_whole(sizes, unified):
     mover.settle()
     for array in sent:
         array.fill(0)
-    mover.download(memories, back)
+    mover.download(list(zip(memories, back)))
     assert all(map(np.array_equal, arrays, back))

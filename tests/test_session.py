@@ -17,7 +17,7 @@ from models import model, node, random, single
 from profiles import simulated
 
 import mnn_cl
-from mnn_cl import engine
+from mnn_cl import reports
 from mnn_cl.executions.plan import Plan
 
 WEIGHTS, TABLE = random(8, 8), random(10, 8)
@@ -155,12 +155,24 @@ def test_an_index_out_of_range_raises_once():
     np.testing.assert_array_equal(session([1, 2, 3]), TABLE[1:4])
 
 
-def test_plans_do_not_pile_up_when_finish_is_never_called(monkeypatch):
-    monkeypatch.setattr(engine, "MAX_UNCHECKED_PLANS", 2)
-    session = mnn_cl.Session(LOOKUP)
-    for size in range(2, 12):
+def test_a_report_outlasts_later_plans_and_larger_arenas():
+    nodes = [node("Gather", "table i", "rows"), node("MatMul", "rows w", "p"), node("Softmax", "p", "y")]
+    constants = {"table": TABLE, "w": WEIGHTS}
+    session = mnn_cl.Session(model(nodes, {"i": np.zeros(3, np.int32)}, None, constants, {"i": ["n"]}))
+    session(session.to_device(np.array([0, 10], np.int32)))
+    for size in (3, 1, 50_000, 2):
         session(session.to_device(np.zeros(size, np.int32)))
-    assert len(session._engine.program.ran) <= 3
+    with pytest.raises(mnn_cl.InputError, match=r"'rows'.*out of range"):
+        session.finish()
+    session.finish()
+
+
+def test_nodes_that_share_a_row_of_reports_are_both_heard(monkeypatch):
+    monkeypatch.setattr(reports, "_ROWS", 2)
+    nodes = [node("MatMul", f"{x} w", y) for x, y in ("xa", "ab", "bc", "cd", "dy")]
+    weights = np.eye(8, dtype=np.float32) * 32
+    session = mnn_cl.Session(model(nodes, {"x": X}, constants={"w": weights}), precision="fp16")
+    np.testing.assert_allclose(session(X), X * 32**5, rtol=2e-3)
 
 
 def test_threads_share_a_session(dense):
@@ -199,7 +211,7 @@ def test_closing_frees_memory_and_keeps_results():
         result, runtime, weights = session(session.to_device(X)), session.runtime, session._engine.planner.constants
         stream = session.map([X])
         assert weights
-    assert not weights and runtime.buffers.nbytes == 0 and runtime.arrays.held_blocks == 0
+    assert not weights and runtime.arenas.nbytes == 0 and runtime.arrays.held_blocks == 0
     assert_dense(result.get())
     session.close()
     for use in (lambda: session(X), lambda: next(stream)):
@@ -256,7 +268,7 @@ def test_use_after_a_fork_raises_and_does_not_hang(dense):
 
 
 def test_a_batch_beyond_the_memory_runs_in_pieces():
-    session, x = mnn_cl.Session(DENSE, simulated("itself", memory=40_000, max_allocation=16_000)), random(2001, 8)
+    session, x = mnn_cl.Session(DENSE, simulated("itself", memory=400_000, max_allocation=160_000)), random(20_001, 8)
     for _ in range(2):
         assert_dense(session(x), x)
 

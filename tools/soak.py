@@ -52,7 +52,7 @@ def main():
             jobs = [threads.submit(wrong_results, session, [report, n], each) for n in range(arguments.threads)]
             wrong += sum(job.result() for job in jobs)
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-            held = (session.runtime.arrays.managed_bytes + session.runtime.buffers.nbytes) / 1e6
+            held = (session.runtime.arrays.managed_bytes + session.runtime.arenas.nbytes) / 1e6
             done = (report + 1) * each * arguments.threads
             print(f"{done} runs, {wrong} wrong, {held:.1f} MB in the pools, peak resident size {peaks[-1]}", flush=True)
     growth = peaks[-1] / peaks[REPORTS // 2 - 1] - 1

@@ -25,7 +25,7 @@ class Arguments:
     offsets: dict[int, Storage] = field(default_factory=dict)
     """The numbers to which the start of a storage is added, once the memory plan has decided it."""
     troubles: set[str] = field(default_factory=set)
-    """What the kernel can report through its status word."""
+    """What the kernel can report."""
     moved: dict[Storage, int] = field(default_factory=dict)
     """How many elements of each storage its accessors reach."""
 
@@ -41,7 +41,7 @@ class Arguments:
         storage, reach = place.storage, prod(digit.size for digit in place.view.digits if digit.stride)
         self.moved[storage] = min(self.moved.get(storage, 0) + hint(reach), hint(storage.node.size))
         self.offsets[len(self.numbers)] = storage
-        return self.number(place.view.offset)
+        return self.number(place.view.offset + storage.head_bytes // storage.dtype.itemsize)
 
     def scalar(self, value: np.ndarray) -> str:
         """A constant of any type, passed as its bits."""
@@ -61,15 +61,22 @@ class Arguments:
         self.storages[storage] = writes or self.storages.get(storage, False)
         return f"memory{list(self.storages).index(storage)}"
 
+    @property
+    def table(self) -> int | None:
+        """Which memory it reports to: one that it writes to anyway, or else one more."""
+        headed = (at for at, (storage, writes) in enumerate(self.storages.items()) if writes and storage.head_bytes)
+        return next(headed, len(self.storages)) if self.troubles else None
+
     def declarations(self) -> str:
         """PARAMETERS declares the arguments of the kernel and its helpers, and ARGUMENTS passes them on."""
-        parameters = [f"{_declare(*item)} memory{index}" for index, item in enumerate(self.storages.items())]
-        parameters += ["global int *status"] * bool(self.troubles)
-        fields = ", ".join(["unit", *(f"n{index}" for index in range(len(self.numbers)))])
-        names = [parameter.replace("*", " ").split()[-1] for parameter in parameters]
+        types = [_declare(*item) for item in self.storages.items()]
+        types += ["global uchar *"] * (self.table == len(types))
+        names = [f"memory{index}" for index in range(len(types))]
+        fields = ", ".join(["row", *(f"n{index}" for index in range(len(self.numbers)))])
         return (
             f"typedef struct {{ int {fields}; }} Numbers;\n"
-            f"#define PARAMETERS {', '.join(parameters)}, CONTEXT\n#define ARGUMENTS {', '.join(names)}, PASS_CONTEXT\n"
+            f"#define PARAMETERS {', '.join(map(' '.join, zip(types, names)))}, CONTEXT\n"
+            f"#define ARGUMENTS {', '.join(names)}, PASS_CONTEXT\n#define REPORTS memory{self.table or 0}\n"
         )
 
 

@@ -24,16 +24,16 @@ _MACRO = re.compile(r"^#define (\w+)", re.M)
 _PARAMETERS = re.compile(r"^#define PARAMETERS (.*)", re.M)
 
 
-def chained(runtime: Runtime, units: Sequence[Unit], status: cl.Buffer) -> Iterator[Unit]:
+def chained(runtime: Runtime, units: Sequence[Unit], reports: cl.MemoryObject) -> Iterator[Unit]:
     for can_join, group in groupby(units, lambda unit: unit.link is not None):
         run = list(group)
         if can_join and len(run) >= SHORTEST and len({m for unit in run for m in unit.memories}) <= MAX_MEMORIES:
-            yield _chain(runtime, run, status)
+            yield _chain(runtime, run, reports)
         else:
             yield from run
 
 
-def _chain(runtime: Runtime, units: Sequence[Unit], status: cl.Buffer) -> Unit:
+def _chain(runtime: Runtime, units: Sequence[Unit], reports: cl.MemoryObject) -> Unit:
     links = [unit.link for unit in units if unit.link]
     codes = sorted({link.code for link in links}, key=lambda code: code.text)
     memories = {m: at for at, m in enumerate(dict.fromkeys(m for unit in units for m in unit.memories))}
@@ -60,7 +60,7 @@ def _chain(runtime: Runtime, units: Sequence[Unit], status: cl.Buffer) -> Unit:
         for values in (table, np.zeros(32 * (len(units) + 1), np.int32))
     ]
     spare = [None] * (MAX_MEMORIES - len(memories))
-    return Unit(kernel, sum(groups), size, f"chain of {len(units)}", [*own, status, *memories, *spare])
+    return Unit(kernel, sum(groups), size, f"chain of {len(units)}", [*own, reports, *memories, *spare])
 
 
 def chain_code(codes: Sequence[Code], group_size: int, local_bytes: int, record_length: int) -> Code:

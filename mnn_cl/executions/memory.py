@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from ..pool import Allocation
+from ..reports import HEAD_BYTES
 from ..runtime import Runtime
 from .placement import Storage
 
@@ -51,20 +52,22 @@ def peak_bytes(lives: Mapping[Storage, Lifetime]) -> int:
     return max((sum(s.nbytes for s, life in lives.items() if life.first <= t <= life.last) for t in starts), default=0)
 
 
-def allocate(runtime: Runtime, lives: Mapping[Storage, Lifetime]) -> tuple[dict[Storage, Home], list[Allocation]]:
-    """A home for each storage, and the allocations that must be kept for them.
+def allocate(
+    runtime: Runtime, lives: Mapping[Storage, Lifetime]
+) -> tuple[dict[Storage, Home], list[Allocation], list[Allocation]]:
+    """A home for each storage, and the images and buffers that must be kept for them. There is at least one buffer.
 
     These go straight back to the pools. Nothing in them outlives a run, so all plans of a runtime can share them.
     """
     homes, images = _allocate_images(runtime, {storage: life for storage, life in lives.items() if storage.image})
     buffers = []
-    limit = min(runtime.capabilities.max_allocation, (1 << 31) - 1)
-    for arena in _pack({storage: life for storage, life in lives.items() if not storage.image}, limit):
-        buffers.append(runtime.buffers.allocate(arena.nbytes))
+    limit = min(runtime.capabilities.max_allocation, (1 << 31) - 1) - HEAD_BYTES
+    for arena in _pack({storage: life for storage, life in lives.items() if not storage.image}, limit) or [_Arena()]:
+        buffers.append(runtime.arenas.allocate(HEAD_BYTES + arena.nbytes))
         homes |= {s: Home(buffers[-1].memory, offset // s.dtype.itemsize) for s, offset in arena.offsets.items()}
     for allocation in buffers:
-        runtime.buffers.recycle(allocation)
-    return homes, images + buffers
+        runtime.arenas.recycle(allocation)
+    return homes, images, buffers
 
 
 def _pack(lives: Mapping[Storage, Lifetime], limit: int) -> list[_Arena]:

@@ -18,6 +18,7 @@ from ..geometry.symbolic import hint, room_for
 from ..geometry.tensor import whole
 from ..geometry.view import View, ceil_div, compose, contiguous, invert, strided
 from ..geometry.window import Sliding
+from ..reports import HEAD_BYTES
 from .target import Target
 
 
@@ -53,6 +54,8 @@ class Storage:
     node: Node
     dtype: np.dtype
     image: ImageLayout | None = None
+    head_bytes: int = 0
+    """What its buffer keeps for reports, before all tensors. Inputs, results and constants have no such head."""
 
     @cached_property
     def nbytes(self) -> int:
@@ -78,7 +81,7 @@ class Placement:
             for node, view in group.reads:
                 self._reads[node].append(view)
         for node in outputs:
-            self._in_buffer(node, node.dtype)
+            self._in_buffer(node, node.dtype, pooled=False)
         self._writers = {node: group for group in groups for node in group.outputs}
         # Consumers come first, so that a raster is placed before the nodes that might lie inside it.
         for group in reversed(groups):
@@ -99,16 +102,17 @@ class Placement:
     def _place(self, node: Node) -> Place:
         if node.is_constant:
             if node.key not in self._constants:
-                self._constants[node.key] = self._in_buffer(node, node.dtype)
+                self._constants[node.key] = self._in_buffer(node, node.dtype, pooled=False)
             return self._constants[node.key]
-        return self.places.get(node) or self._in_buffer(node, node.dtype)
+        return self.places.get(node) or self._in_buffer(node, node.dtype, pooled=is_computed(node))
 
-    def _in_buffer(self, node: Node, dtype: np.dtype) -> Place:
-        if node.size >= 1 << 31:
+    def _in_buffer(self, node: Node, dtype: np.dtype, pooled: bool = True) -> Place:
+        storage = Storage(node, dtype, None, HEAD_BYTES * pooled)
+        if node.size + storage.head_bytes >= 1 << 31:
             raise UnsupportedOperator(
                 f"node {node.origin!r} needs a tensor of {node.shape}: the limit is 2^31 elements"
             )
-        self.places[node] = Place(Storage(node, dtype), contiguous(node.shape))
+        self.places[node] = Place(storage, contiguous(node.shape))
         return self.places[node]
 
     def _suits_image(self, node: Node, group: Group) -> bool:

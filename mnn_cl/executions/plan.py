@@ -7,19 +7,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyopencl as cl
 
 from ..errors import DeviceError
 from ..geometry.symbolic import hint, resolved
+from ..pool import Allocation
 from ..runtime import Memory, Runtime
 from .chain import chained
 from .unit import Unit
 
 log = logging.getLogger(__name__)
-
-TROUBLES = ("bad index", "overflow", "stall", "cut short")
-"""In the order of their bytes in a status word."""
 
 
 class Schedule:
@@ -70,7 +67,8 @@ class Plan:
     runtime: Runtime
     units: list[Unit]
     result_bytes: tuple[int, ...]
-    status: cl.Buffer | None
+    tables: list[Allocation]
+    """The arenas that its units report to."""
     kept: list[object]
     """The pooled memory and the constants that it uses."""
     peak_bytes: int
@@ -79,8 +77,6 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.one_by_one = self.schedule = Schedule(self.runtime, self.units)
-        self.words = np.zeros((len(self.units), 4), np.uint8)
-        """The host's copy of the status."""
         self._open_bytes, self.result_bytes = self.result_bytes, tuple(map(hint, self.result_bytes))
 
     def resize(self, values: Sequence[int]) -> None:
@@ -94,6 +90,7 @@ class Plan:
         """Enqueue the units for these inputs, and give the new buffers that the results will be in."""
         results = [self.runtime.allocate(nbytes) for nbytes in self.result_bytes]
         ports = [*inputs, *results]
+        self.runtime.reports.unread.update(self.tables)
         if self.runs_before_chaining == 0:
             self._try_chains(ports)
         self.runs_before_chaining -= 1
@@ -103,7 +100,7 @@ class Plan:
 
     def _try_chains(self, ports: Sequence[Memory]) -> None:
         try:
-            joined = Schedule(self.runtime, list(chained(self.runtime, self.units, self.status)))
+            joined = Schedule(self.runtime, list(chained(self.runtime, self.units, self.tables[0].memory)))
         except DeviceError as error:
             log.info("not chaining: %s", error)
             return
@@ -115,14 +112,3 @@ class Plan:
             times[schedule] = schedule.seconds()
         log.info("%s", ", ".join(f"{len(each.units)} launches take {times[each] * 1e6:.0f} us" for each in times))
         self.schedule = min(times, key=times.__getitem__)
-
-    def troubles(self, downloaded: bool = False) -> list[tuple[str, Unit]]:
-        """What the units have reported since the last call. Waits for the device, unless `words` were downloaded."""
-        if self.status is None:
-            return []
-        if not downloaded:
-            cl.enqueue_copy(self.runtime.queue, self.words, self.status)
-        if not self.words.any():
-            return []
-        cl.enqueue_copy(self.runtime.queue, self.status, np.zeros_like(self.words))
-        return [(TROUBLES[trouble], self.units[unit]) for unit, trouble in np.argwhere(self.words)]

@@ -89,28 +89,50 @@ class Planner:
         pooled = {s: life for s, life in lives.items() if not s.node.is_constant and s not in port_of}
         peak_bytes = memory.peak_bytes(pooled)
         kept_bytes = sum(storage.nbytes for storage in {*lives, *ports} if storage not in pooled)
-        self.runtime.check_room(peak_bytes + kept_bytes, max((storage.nbytes for storage in lives), default=0))
+        self.runtime.check_room(peak_bytes + kept_bytes, max((s.head_bytes + s.nbytes for s in lives), default=0))
         constants = upload(self.runtime, (s.node for s in lives if s.node.is_constant), self.constants)
-        homes, allocations = memory.allocate(self.runtime, pooled)
+        homes, images, buffers = memory.allocate(self.runtime, pooled)
         homes |= {storage: constants[storage.node].home for storage in lives if storage.node.is_constant}
 
         result_bytes = tuple(storage.node.size * storage.dtype.itemsize for storage in ports[input_count:])
         is_open = varies([(launch.groups, launch.arguments.numbers) for launch, _ in built])
         chains = self.target.chains and not is_open and sum(launch.can_chain for launch, _ in built) >= chain.SHORTEST
-        status = None
-        if chains or any(launch.arguments.troubles for launch, _ in built):
-            status = cl.Buffer(self.runtime.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(len(built), np.int32))
+        tables = buffers if chains or any(launch.arguments.troubles for launch, _ in built) else []
+        for arena in tables:
+            self.runtime.reports.prepare(arena)
         units = []
-        for index, (launch, kernel) in enumerate(built):
+        for launch, kernel in built:
             memories = [port_of[s] if s in port_of else homes[s].memory for s in launch.arguments.storages]
-            memories += [status] * bool(launch.arguments.troubles)
-            numbers = _numbers(index, launch, homes)
+            if launch.arguments.table == len(memories):
+                memories.append(tables[0].memory)
             link = Link(launch.code, _largest_constant(launch, homes)) if chains and launch.can_chain else None
-            units.append(_unit(launch, kernel, memories, numbers, link))
-        plan = Plan(self.runtime, units, result_bytes, status, [*allocations, *constants.values()], peak_bytes)
+            units.append(self._unit(launch, kernel, memories, _numbers(launch, homes), link))
+        plan = Plan(self.runtime, units, result_bytes, tables, [*images, *buffers, *constants.values()], peak_bytes)
         if chains:
             plan.runs_before_chaining, self.runs_before_chaining = self.runs_before_chaining, 100
         return plan
+
+    def _unit(
+        self, launch: Launch, kernel: cl.Kernel, memories: list[Argument], numbers: list[int], link: Link | None
+    ) -> Unit:
+        group, arguments = launch.job.group, launch.arguments
+        nodes = sorted({group.anchor, *group.fused}, key=lambda node: node.serial)
+        origins = tuple(dict.fromkeys(node.origin for node in nodes if node.origin))
+        row = self.runtime.reports.row(origins) if arguments.troubles else 0
+        flops = int(launch.share * sum(hint(node.primitive.flops(node)) for node in nodes))
+        sizes = launch.groups, launch.group_size
+        return Unit(
+            kernel,
+            *sizes,
+            launch.title,
+            memories,
+            (row, *numbers),
+            origins,
+            flops,
+            arguments.nbytes,
+            launch.pieces,
+            link,
+        )
 
 
 def jobs_for(outputs: Sequence[Node], target: Target, tuned: Mapping[str, Parameters]) -> tuple[list[Job], Placement]:
@@ -126,11 +148,11 @@ def _with_blits(group: Group, placement: Placement) -> list[Group]:
     return [group, *(Group(copy, outputs=[copy]) for copy in copies)]
 
 
-def _numbers(index: int, launch: Launch, homes: Mapping[Storage, Home]) -> tuple[int, ...]:
-    numbers = [index, *launch.arguments.numbers]
+def _numbers(launch: Launch, homes: Mapping[Storage, Home]) -> list[int]:
+    numbers = list(launch.arguments.numbers)
     for position, storage in launch.arguments.offsets.items():
-        numbers[position + 1] += homes[storage].offset if storage in homes else 0
-    return tuple(numbers)
+        numbers[position] += homes[storage].offset if storage in homes else 0
+    return numbers
 
 
 def _largest_constant(launch: Launch, homes: Mapping[Storage, Home]) -> tuple[int, int, int]:
@@ -141,16 +163,3 @@ def _largest_constant(launch: Launch, homes: Mapping[Storage, Home]) -> tuple[in
         if storage.node.is_constant and not isinstance(launch.job.node.primitive, Gather)
     ]
     return max(constants, key=lambda constant: constant[2], default=(0, 0, 0))
-
-
-def _unit(
-    launch: Launch, kernel: cl.Kernel, memories: list[Argument], numbers: tuple[int, ...], link: Link | None
-) -> Unit:
-    group = launch.job.group
-    nodes = sorted({group.anchor, *group.fused}, key=lambda node: node.serial)
-    origins = tuple(dict.fromkeys(node.origin for node in nodes if node.origin))
-    flops = int(launch.share * sum(hint(node.primitive.flops(node)) for node in nodes))
-    sizes = launch.groups, launch.group_size
-    return Unit(
-        kernel, *sizes, launch.title, memories, numbers, origins, flops, launch.arguments.nbytes, launch.pieces, link
-    )

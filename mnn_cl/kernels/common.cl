@@ -34,12 +34,12 @@
 #define LOCAL(T, name, sizes) local T name sizes
 #endif
 
-// Each unit has a status word, which the host reads with the results. Those that race to set it write the same.
+// The columns of the table that the host reads with the results. Those that race to set a byte write the same.
 #define BAD_INDEX 0
 #define OVERFLOW 1
 #define STALL 2
 #define CUT_SHORT 3
-#define REPORT(trouble) (((global uchar *)status)[4 * numbers.unit + (trouble)] = 1)
+#define REPORT(trouble) (((global uchar *)REPORTS)[4 * numbers.row + (trouble)] = 1)
 
 // n / d for n >= 0, where magic is 2^(31 + shift) / d rounded up, and shift is log2(d) rounded up.
 INLINE int quotient(const int n, const int magic, const int shift) {

@@ -24,7 +24,7 @@ INLINE int peek(global int *counter) {
 }
 
 kernel __attribute__((reqd_work_group_size(CHAIN_GROUP_SIZE, 1, 1)))
-void chain(global const int *table, global int *counters, global uchar *status, MEMORIES) {
+void chain(global const int *table, global int *counters, global uchar *reports, MEMORIES) {
     local uchar arena[LOCAL_BYTES] __attribute__((aligned(1024)));
     local int record[RECORD_LENGTH];
     global uchar *local pointers[64];
@@ -47,7 +47,7 @@ void chain(global const int *table, global int *counters, global uchar *status, 
             __asm__ volatile("nanosleep.u32 20;");
             if (polls % 1024 == 0 && (polls >= MAX_POLLS || peek(HAS_STALLED))) {
                 atomic_xchg(HAS_STALLED, 1);
-                status[STALL] = 1;
+                reports[STALL] = 1;
                 break;
             }
         }

@@ -23,7 +23,8 @@ _BLOCK = (1 << 18) + 16
 
 class Trial:
     def __init__(self, planner: Planner, job: Job) -> None:
-        self.planner, self.job, self.queue = planner, job, planner.runtime.queue
+        runtime = planner.runtime.twin()  # what made-up data causes must not be reported as the user's
+        self.planner, self.job, self.queue = replace(planner, runtime=runtime), job, runtime.queue
         self._memories: dict[Storage, cl.Buffer | cl.Image] = {}
 
     def run(self, parameters: Parameters) -> tuple[float, np.ndarray]:
@@ -42,15 +43,15 @@ class Trial:
         return sum(time_units(self._plan)) + _LAUNCH_SECONDS * (len(built) - 1), sample
 
     def _fill(self, storage: Storage) -> None:
-        runtime, count = self.planner.runtime, storage.nbytes // storage.dtype.itemsize
-        values = np.random.default_rng(0).uniform(0, 2, min(count, _BLOCK)).astype(storage.dtype)
-        buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, storage.nbytes)
+        runtime, nbytes = self.planner.runtime, storage.head_bytes + storage.nbytes
+        values = (
+            np.random.default_rng(0).uniform(0, 2, min(nbytes // storage.dtype.itemsize, _BLOCK)).astype(storage.dtype)
+        )
+        buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, nbytes)
         cl.enqueue_copy(self.queue, buffer, values)
         filled = values.nbytes
-        while filled < storage.nbytes:
-            cl.enqueue_copy(
-                self.queue, buffer, buffer, byte_count=min(filled, storage.nbytes - filled), dst_offset=filled
-            )
+        while filled < nbytes:
+            cl.enqueue_copy(self.queue, buffer, buffer, byte_count=min(filled, nbytes - filled), dst_offset=filled)
             filled *= 2
         self._memories[storage] = buffer
         if storage.image:
@@ -66,7 +67,9 @@ class Trial:
             return pixels[:: max(count // (8 * _BLOCK), 1) | 1]
         blocks = np.empty((min(ceil_div(count, _BLOCK), 8), min(count, _BLOCK)), storage.dtype)
         for block, start in zip(blocks, np.linspace(0, count - blocks.shape[1], len(blocks), dtype=int)):
-            cl.enqueue_copy(self.queue, block, memory, src_offset=int(start) * storage.dtype.itemsize)
+            cl.enqueue_copy(
+                self.queue, block, memory, src_offset=storage.head_bytes + int(start) * storage.dtype.itemsize
+            )
         return blocks.reshape(-1)
 
 

@@ -1,0 +1,62 @@
+"""What kernels tell the host: a table with a row for each group of nodes that can report, and a byte for each trouble.
+
+Every arena starts with such a table. Most kernels write to an arena anyway, so they need no argument for the table,
+which would add a twenty-fifth to the cost of a launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from .pool import Allocation
+
+TROUBLES = ("bad index", "overflow", "stall", "cut short")
+
+_ROWS = 1 << 14
+HEAD_BYTES = _ROWS * len(TROUBLES)
+
+
+class Report(NamedTuple):
+    trouble: str
+    nodes: tuple[str, ...]
+
+
+class Reports:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue = queue
+        self._rows: dict[tuple[str, ...], int] = {(): 0}
+        self.unread: set[Allocation] = set()
+        """The arenas that kernels may have reported to since `take`."""
+
+    def row(self, nodes: tuple[str, ...]) -> int:
+        """When the rows run out they are shared, and a report stands for all who might have made it."""
+        return self._rows.setdefault(nodes, len(self._rows) % _ROWS)
+
+    def prepare(self, arena: Allocation) -> None:
+        if arena not in self.unread:
+            self._clear(arena.memory)
+
+    def _clear(self, memory: cl.MemoryObject) -> None:
+        cl.enqueue_fill_buffer(self._queue, memory, np.int32(0), 0, HEAD_BYTES)
+
+    def tables(self) -> dict[cl.MemoryObject, np.ndarray]:
+        """For each unread arena, the array to download its table to."""
+        size = min(len(self._rows) * len(TROUBLES), HEAD_BYTES)
+        return {allocation.memory: np.empty(size, np.uint8) for allocation in self.unread}
+
+    def take(self, tables: Mapping[cl.MemoryObject, np.ndarray]) -> list[Report]:
+        """What these downloaded tables say. Those on the device start afresh."""
+        found = []
+        for memory, table in tables.items():
+            if np.count_nonzero(table):
+                self._clear(memory)
+                flags = table.reshape(-1, len(TROUBLES))
+                found += [
+                    Report(TROUBLES[at], nodes) for nodes, row in self._rows.items() for at in flags[row].nonzero()[0]
+                ]
+        self.unread.clear()
+        return found
