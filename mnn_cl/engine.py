@@ -52,13 +52,17 @@ class Engine:
         self.program = Program(planner)
         self.transfer = transfer_for(self.runtime)
         self._lock = _lock_of(self.runtime.queue)
+        self._host_turn = threading.Lock()
+        """Twins take turns to upload and enqueue. Else they fall into step, and the device idles while both copy."""
         self._abandoned = False
         """Whether a run on host arrays ended early. What its kernels reported concerns nobody."""
 
     def twin(self) -> Engine:
         """An engine with a queue and activations of its own, which shares this one's weights."""
         target = replace(self.planner.target, wide=set(self.planner.target.wide))
-        return Engine(self.graph, replace(self.planner, runtime=self.runtime.twin(), target=target, tuner=None))
+        twin = Engine(self.graph, replace(self.planner, runtime=self.runtime.twin(), target=target, tuner=None))
+        twin._host_turn = self._host_turn
+        return twin
 
     def release(self) -> None:
         """Give back all device memory but the user's own arrays."""
@@ -125,7 +129,7 @@ class Engine:
         if self.runtime.reports.unread:
             self.finish()
         try:
-            return self._run_until_right(self._inputs(feeds))
+            return self._run_until_right(feeds)
         except BaseException:
             self._abandoned = True
             raise
@@ -136,9 +140,11 @@ class Engine:
         self.transfer.download([])
         self._abandoned = False
 
-    def _run_until_right(self, inputs: Scope) -> list[np.ndarray]:
+    def _run_until_right(self, feeds: Feeds) -> list[np.ndarray]:
         while True:
-            outputs = self._enqueue(inputs)
+            with self._host_turn:
+                inputs = self._inputs(feeds)
+                outputs = self._enqueue(inputs)
             arrays = [np.array(x.numpy()) if x.is_constant else np.empty(x.shape, x.dtype) for x in outputs]
             pending = [(x.node.array, array) for x, array in zip(outputs, arrays) if not x.is_constant]
             if not self._heed(self.transfer.download(pending)):

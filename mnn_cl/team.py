@@ -136,6 +136,8 @@ class Team:
         return {worker: int(share) for worker, share in zip(paces, np.diff(ends, prepend=0)) if share}
 
     def _wake(self) -> None:
+        if len(self._busy) == len(self._runs):  # each looks for more when it is done
+            return
         try:
             self._threads.submit(self._serve)
         except RuntimeError:

@@ -115,13 +115,18 @@ def with_torch(model: Path, x: np.ndarray, half: bool = False) -> Calls:
     return from_host, lambda: (graph.replay(), torch.cuda.synchronize())
 
 
-def add_times(runs: list[tuple[Row, Calls]], seconds: float, warm_up: float) -> None:
+def add_times(runs: list[tuple[Row, Calls]], seconds: float, on_cpu: bool) -> None:
+    # A peer's threads spin for a while after its last run, on the cores that a CPU driver needs. For a GPU, the cost of
+    # a launch changes from moment to moment, so its turns are short.
+    warm_up, turn = (0.15, seconds / TURNS) if on_cpu else (0, 0.002)
     times: list[dict[str, list[float]]] = [{"resident": [], "host": []} for _ in runs]
-    for _ in range(TURNS):
+    turns, end = 0, time.perf_counter() + 2 * seconds * len(runs)
+    while turns < TURNS or time.perf_counter() < end:
+        turns += 1
         for samples, (_, (host, resident)) in zip(times, runs):
             milliseconds(resident or host, warm_up)
-            samples["resident"] += milliseconds(resident or host, seconds / TURNS)
-            samples["host"] += milliseconds(host, seconds / TURNS)
+            samples["resident"] += milliseconds(resident or host, turn)
+            samples["host"] += milliseconds(host, turn)
     for samples, (row, _) in zip(times, runs):
         row |= {key: statistics.median(values) for key, values in samples.items()}
 
@@ -148,8 +153,7 @@ def rows_for(model: Path, options: argparse.Namespace) -> list[Row]:
             row["failure"] = repr(error)
         if row["error"] <= (5e-3 if "fp16" in engine else 1e-4) * (1 if engine in MODES else 10):
             runs.append((row, calls))
-    # A peer's threads spin for a while after its last run, on the cores that a CPU driver needs.
-    add_times(runs, options.seconds, warm_up=0.15 if choose(options.device).kind == "cpu" else 0.01)
+    add_times(runs, options.seconds, choose(options.device).kind == "cpu")
     return rows
 
 
