@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -137,12 +137,12 @@ class Engine:
     def _recover(self) -> None:
         self.runtime.queue.finish()
         self.transfer = transfer_for(self.runtime)  # its threads may still be copying
-        self.transfer.download([])
+        self.transfer.download([])  # and drop the reports
         self._abandoned = False
 
     def _run_until_right(self, feeds: Feeds) -> list[np.ndarray]:
         while True:
-            with self._host_turn:
+            with self._host_turn if self.program.ran_without_waiting else nullcontext():
                 inputs = self._inputs(feeds)
                 outputs = self._enqueue(inputs)
             arrays = [np.array(x.numpy()) if x.is_constant else np.empty(x.shape, x.dtype) for x in outputs]

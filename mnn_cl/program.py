@@ -51,6 +51,8 @@ def resident(shape: Shape, dtype: np.dtype, memory: Memory | None) -> Node:
 class Program:
     def __init__(self, planner: Planner) -> None:
         self.planner = planner
+        self.ran_without_waiting = False
+        """Whether the latest run was one plan, so that the host had only to enqueue it."""
         self.observer: Callable[[Plan], None] | None = None
         """Is shown each plan just after it was enqueued."""
         self._plans: OrderedDict[Hashable, Any] = OrderedDict()
@@ -61,6 +63,7 @@ class Program:
 
     def run(self, graph: Graph, inputs: Scope) -> list[Tensor]:
         """The graph's outputs. Each is constant, or else row-major in a buffer of its own."""
+        self.ran_without_waiting = True
         outputs = self._run(graph, inputs)
         for port, x in zip(graph.outputs, outputs):
             if not isinstance(x, Tensor):
@@ -95,6 +98,7 @@ class Program:
         return recall(recall(self._plans, place, OrderedDict, MAX_PLACES), key, make, MAX_PLANS)
 
     def _lower_now(self, graph: Graph, position: int, values: Scope) -> Scope:
+        self.ran_without_waiting = False
         operation, weights = graph.operations[position], constants_of(graph)
         scope = {name: values.get(name) or weights[name] for name in operation.reads}
         context = copy_context()

@@ -6,7 +6,7 @@ which would add a twenty-fifth to the cost of a launch.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -28,13 +28,14 @@ class Report(NamedTuple):
 class Reports:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
-        self._rows: dict[tuple[str, ...], int] = {(): 0}
+        self._rows: dict[tuple[tuple[str, ...], frozenset[str]], int] = {((), frozenset(["stall"])): 0}
+        """By nodes, and what they can report."""
         self.unread: set[Allocation] = set()
         """The arenas that kernels may have reported to since `take`."""
 
-    def row(self, nodes: tuple[str, ...]) -> int:
+    def row(self, nodes: tuple[str, ...], troubles: Iterable[str]) -> int:
         """When the rows run out they are shared, and a report stands for all who might have made it."""
-        return self._rows.setdefault(nodes, len(self._rows) % _ROWS)
+        return self._rows.setdefault((nodes, frozenset(troubles)), len(self._rows) % _ROWS)
 
     def prepare(self, arena: Allocation) -> None:
         if arena not in self.unread:
@@ -56,7 +57,10 @@ class Reports:
                 self._clear(memory)
                 flags = table.reshape(-1, len(TROUBLES))
                 found += [
-                    Report(TROUBLES[at], nodes) for nodes, row in self._rows.items() for at in flags[row].nonzero()[0]
+                    Report(trouble, nodes)
+                    for (nodes, troubles), row in self._rows.items()
+                    for trouble, flag in zip(TROUBLES, flags[row])
+                    if flag and trouble in troubles
                 ]
         self.unread.clear()
         return found

@@ -167,12 +167,14 @@ def test_a_report_outlasts_later_plans_and_larger_arenas():
     session.finish()
 
 
-def test_nodes_that_share_a_row_of_reports_are_both_heard(monkeypatch):
-    monkeypatch.setattr(reports, "_ROWS", 2)
-    nodes = [node("MatMul", f"{x} w", y) for x, y in ("xa", "ab", "bc", "cd", "dy")]
-    weights = np.eye(8, dtype=np.float32) * 32
-    session = mnn_cl.Session(model(nodes, {"x": X}, constants={"w": weights}), precision="fp16")
-    np.testing.assert_allclose(session(X), X * 32**5, rtol=2e-3)
+def test_nodes_that_share_a_row_of_reports_are_all_heard(monkeypatch):
+    monkeypatch.setattr(reports, "_ROWS", 1)
+    nodes = [node("MatMul", f"{x} w", y) for x, y in ("xa", "ab", "bc", "cd")] + [node("Gather", "d i", "y")]
+    constants = {"w": np.eye(8, dtype=np.float32) * 32}
+    session = mnn_cl.Session(model(nodes, {"x": X, "i": np.arange(6)}, constants=constants), precision="fp16")
+    np.testing.assert_allclose(session(X, np.arange(6)), X * 32**4, rtol=2e-3)
+    with pytest.raises(mnn_cl.InputError, match=r"'y'.*out of range"):
+        session(X, np.arange(6) + 1)
 
 
 def test_threads_share_a_session(dense):

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pyopencl as cl
 import pytest
-from models import assert_close, model, node, on_onnxruntime, random
+from models import assert_close, model, node, on_onnxruntime, random, single
 from profiles import simulated
 from random_graphs import RandomGraph
 from test_session import DENSE, LOOKUP, TABLE, TWO, X, assert_dense
@@ -15,6 +15,7 @@ from test_session import DENSE, LOOKUP, TABLE, TWO, X, assert_dense
 import mnn_cl
 from mnn_cl import team
 from mnn_cl.engine import Engine
+from mnn_cl.executions.plan import Plan
 from mnn_cl.formats import load
 from mnn_cl.independence import row_axes
 
@@ -50,6 +51,17 @@ def test_map_keeps_order(make):
         for x, y in zip(ITEMS, session.map(ITEMS), strict=True):
             assert_dense(y, x)
         assert list(session.map([])) == []
+
+
+@pytest.mark.parametrize(("operator", "takes_turns"), [("Relu", True), ("NonZero", False)])
+def test_two_engines_take_turns_unless_a_run_waits_for_the_device(operator, takes_turns):
+    source, feeds = single(operator, X)
+    first = mnn_cl.Session(source, simulated("amd"))._engine
+    second, launch, held = first.twin(), Plan.run, []
+    first.run(feeds)
+    with patch.object(Plan, "run", lambda *arguments: held.append(second._host_turn.locked()) or launch(*arguments)):
+        first.run(feeds)
+    assert set(held) == {takes_turns}
 
 
 def test_two_engines_on_a_gpu_share_their_weights():

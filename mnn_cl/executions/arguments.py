@@ -76,8 +76,8 @@ class Arguments:
         return (
             f"typedef struct {{ int {fields}; }} Numbers;\n"
             f"#define PARAMETERS {', '.join(map(' '.join, zip(types, names)))}, CONTEXT\n"
-            f"#define ARGUMENTS {', '.join(names)}, PASS_CONTEXT\n#define REPORTS memory{self.table or 0}\n"
-        )
+            f"#define ARGUMENTS {', '.join(names)}, PASS_CONTEXT\n"
+        ) + f"#define REPORTS memory{self.table}\n" * bool(self.troubles)
 
 
 def _shift(divisor: int) -> int:

@@ -151,7 +151,7 @@ def _product(job: Job, loader: str, problem: Problem, tiling: Tiling, a: Tensor,
     launch.define(PLAIN_A=job.target.is_cpu or any(is_plain(place, each, tiling.depth_width) for each in plain_types))
     if fetches_ahead:
         launch.fetch("load_a", a, fill=0)
-        launch.define(AlongDepth="load_a_t")
+        launch.define(AlongDepth="load_a_t")  # so that a_or_zero passes raw words on
     else:
         launch.load("load_a", a, tiling.depth_width, fill=0)
     if tiling.kernel == "gemm_cache" and _lies_evenly(place, a.dtype):

@@ -118,7 +118,7 @@ class Planner:
         group, arguments = launch.job.group, launch.arguments
         nodes = sorted({group.anchor, *group.fused}, key=lambda node: node.serial)
         origins = tuple(dict.fromkeys(node.origin for node in nodes if node.origin))
-        row = self.runtime.reports.row(origins) if arguments.troubles else 0
+        row = self.runtime.reports.row(origins, arguments.troubles) if arguments.troubles else 0
         flops = int(launch.share * sum(hint(node.primitive.flops(node)) for node in nodes))
         sizes = launch.groups, launch.group_size
         return Unit(
