@@ -6,7 +6,7 @@ which would add a twenty-fifth to the cost of a launch.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,15 +44,15 @@ class Reports:
     def _clear(self, memory: cl.MemoryObject) -> None:
         cl.enqueue_fill_buffer(self._queue, memory, np.int32(0), 0, HEAD_BYTES)
 
-    def tables(self) -> dict[cl.MemoryObject, np.ndarray]:
-        """For each unread arena, the array to download its table to."""
-        size = min(len(self._rows) * len(TROUBLES), HEAD_BYTES)
-        return {allocation.memory: np.empty(size, np.uint8) for allocation in self.unread}
+    @property
+    def nbytes(self) -> int:
+        """How much of a table is in use."""
+        return min(len(self._rows), _ROWS) * len(TROUBLES)
 
-    def take(self, tables: Mapping[cl.MemoryObject, np.ndarray]) -> list[Report]:
-        """What these downloaded tables say. Those on the device start afresh."""
+    def take(self, tables: Iterable[tuple[cl.MemoryObject, np.ndarray]]) -> list[Report]:
+        """What the unread arenas' tables say, given their copies on the host. Those on the device start afresh."""
         found = []
-        for memory, table in tables.items():
+        for memory, table in tables:
             if np.count_nonzero(table):
                 self._clear(memory)
                 flags = table.reshape(-1, len(TROUBLES))

@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from .reports import Report
+from .reports import HEAD_BYTES, Report
 from .runtime import Memory, Runtime
 
 CHUNK = 2 << 20
 """Bytes that a thread copies at a time. The bus is several times faster than one core."""
 
 MAX_PINNED = 1 << 30
-
-UNSTAGED = 1 << 16
-"""Bytes of a lone download that the driver stages sooner than we do."""
 
 
 class Transfer:
@@ -27,6 +24,8 @@ class Transfer:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._in_flight: list[cl.Event] = []
+        self._tables: list[np.ndarray] = []
+        """Where the arenas' reports arrive."""
 
     def upload(self, arrays: Sequence[np.ndarray]) -> list[Memory]:
         """New buffers with these contiguous arrays. The arrays may change after the next `settle` or `download`."""
@@ -39,27 +38,32 @@ class Transfer:
 
     def download(self, pairs: Sequence[tuple[Memory, np.ndarray]]) -> list[Report]:
         """Fill the arrays once all work before has ended, and give what its kernels have reported."""
-        tables = self.runtime.reports.tables()
-        self._read([*((memory, _bytes(array)) for memory, array in pairs), *tables.items()])
+        reports, queue = self.runtime.reports, self.runtime.queue
+        while len(self._tables) < len(reports.unread):
+            self._tables.append(self._host_bytes(HEAD_BYTES))
+        tables = [(arena.memory, table[: reports.nbytes]) for arena, table in zip(reports.unread, self._tables)]
+        arrivals = [cl.enqueue_copy(queue, table, memory, is_blocking=False) for memory, table in tables]
+        if pairs:
+            self._read([(memory, _bytes(array)) for memory, array in pairs])
+        _wait(arrivals)
         self.settle()
-        return self.runtime.reports.take(tables)
+        return reports.take(tables)
 
     def settle(self) -> None:
         """Wait for the uploads."""
         _wait(self._in_flight)
         self._in_flight = []
 
+    def _host_bytes(self, size: int) -> np.ndarray:
+        """Of the kind that the device copies to soonest."""
+        return np.empty(size, np.uint8)
+
     def _write(self, pairs: list[tuple[Memory, np.ndarray]]) -> None:
         # Waiting for each copy would cost a CPU driver a round trip between threads.
         self._in_flight += [cl.enqueue_copy(self.runtime.queue, *pair, is_blocking=False) for pair in pairs]
 
     def _read(self, pairs: list[tuple[Memory, np.ndarray]]) -> None:
-        last = len(pairs) - 1
-        copies = [
-            cl.enqueue_copy(self.runtime.queue, data, memory, is_blocking=at == last)
-            for at, (memory, data) in enumerate(pairs)
-        ]
-        _wait(copies[:last])
+        _wait([cl.enqueue_copy(self.runtime.queue, data, memory, is_blocking=False) for memory, data in pairs])
 
 
 class _Chunk(NamedTuple):
@@ -78,6 +82,11 @@ class StagedTransfer(Transfer):
         self._threads = ThreadPoolExecutor(4, "mnn_cl-copy")
         self._max_pinned = min(MAX_PINNED, runtime.capabilities.max_allocation)
 
+    def _host_bytes(self, size: int) -> np.ndarray:
+        buffer = cl.Buffer(self.runtime.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        access = cl.map_flags.READ | cl.map_flags.WRITE
+        return cl.enqueue_map_buffer(self.runtime.queue, buffer, access, 0, (size,), np.uint8)[0]
+
     def _each(self, pairs: list[tuple[Memory, np.ndarray]]) -> Callable[..., Iterator[Any]]:
         """`map`, on threads where there is more to copy than they cost to wake."""
         return self._threads.map if _size(pairs) > 2 * CHUNK else map
@@ -85,10 +94,7 @@ class StagedTransfer(Transfer):
     def _chunks(self, pairs: list[tuple[Memory, np.ndarray]]) -> list[_Chunk]:
         needed = _size(pairs)
         if self._pinned.size < needed:
-            size = min(1 << (needed - 1).bit_length(), self._max_pinned)
-            buffer = cl.Buffer(self.runtime.context, cl.mem_flags.ALLOC_HOST_PTR, size)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pinned, _ = cl.enqueue_map_buffer(self.runtime.queue, buffer, access, 0, (size,), np.uint8)
+            self._pinned = self._host_bytes(min(1 << (needed - 1).bit_length(), self._max_pinned))
         chunks, used = [], 0
         for memory, data in pairs:
             for start in range(0, data.size, CHUNK):
@@ -113,7 +119,7 @@ class StagedTransfer(Transfer):
             arrival.wait()
             np.copyto(chunk.data, chunk.pinned)
 
-        if _size(pairs) > self._max_pinned or (len(pairs) == 1 and _size(pairs) <= UNSTAGED):
+        if _size(pairs) > self._max_pinned:
             return super()._read(pairs)
         chunks = self._chunks(pairs)
         arrivals = [
