@@ -5,13 +5,16 @@ import shutil
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyopencl as cl
 import pytest
 from models import assert_close, random
+from profiles import simulated
 
 import mnn_cl
+from mnn_cl.executions import self_check
 from mnn_cl.executions.chain import chain_code, chained
 from mnn_cl.executions.plan import Schedule
 from mnn_cl.executions.planner import Planner, jobs_for
@@ -180,6 +183,14 @@ def test_a_chain_compiles_offline(tmp_path):
     assert all(launch.can_chain for launch in launches)
     code = chain_code(list({launch.code for launch in launches}), 128, 72 << 10, 200)
     assert "red.release" in compiled_for_hopper(code, tmp_path)
+
+
+def test_a_lack_of_memory_during_the_self_check_costs_only_that_session_its_matrix_instructions(monkeypatch):
+    runtime = mnn_cl.Runtime(simulated("itself", cuda_capability=(8, 0)))
+    monkeypatch.setattr(self_check, "_verdicts", {})
+    monkeypatch.setattr(self_check, "_multiplies_rightly", Mock(side_effect=[mnn_cl.OutOfMemory("full"), True]))
+    targets = [with_matrix_instructions(runtime, Target(runtime.capabilities)) for _ in range(3)]
+    assert [target.matrix for target in targets] == [(), ("mma",), ("mma",)]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

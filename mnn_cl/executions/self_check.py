@@ -27,9 +27,12 @@ def with_matrix_instructions(runtime: Runtime, target: Target) -> Target:
     passed = []
     for instructions in nvidia.instruction_sets(target.device):
         key = (runtime.device.identity, instructions, target.precision)
-        if key not in _verdicts:
-            _verdicts[key] = _multiplies_rightly(runtime, replace(target, matrix=(instructions,)))
-        passed += [instructions] * _verdicts[key]
+        try:
+            if key not in _verdicts:
+                _verdicts[key] = _multiplies_rightly(runtime, replace(target, matrix=(instructions,)))
+            passed += [instructions] * _verdicts[key]
+        except (DeviceError, cl.Error) as error:  # no verdict: memory may be short only for now
+            log.info("not using %s: %s", instructions, error)
     return replace(target, matrix=tuple(passed), chains=bool(passed))
 
 
@@ -39,13 +42,9 @@ def _multiplies_rightly(runtime: Runtime, target: Target) -> bool:
     x = placeholder(a.shape, a.dtype)
     y = matmul(x, constant(b))
     result = np.empty(y.shape, y.dtype)
-    try:
-        plan = Planner(runtime, target, tuner=_insist_on_matrix_core).plan([x.node], [y.node])
-        memory = cl.Buffer(runtime.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a)
-        cl.enqueue_copy(runtime.queue, result, plan.run([memory])[0])
-    except (DeviceError, cl.Error) as error:
-        log.info("not using %s: %s", target.matrix[0], error)
-        return False
+    plan = Planner(runtime, target, tuner=_insist_on_matrix_core).plan([x.node], [y.node])
+    memory = cl.Buffer(runtime.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a)
+    cl.enqueue_copy(runtime.queue, result, plan.run([memory])[0])
     error_size = np.linalg.norm(result - a @ b) / np.linalg.norm(a @ b)
     log.info("a trial of %s in %s is off by %.1e", target.matrix[0], plan.units[0].name, error_size)
     return target.matrix[0] in plan.units[0].name and bool(error_size < (1e-3 if target.precision == "fp16" else 3e-6))
