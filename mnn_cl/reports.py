@@ -15,6 +15,7 @@ import pyopencl as cl
 from .pool import Allocation
 
 TROUBLES = ("bad index", "overflow", "stall", "cut short")
+"""In the order of their bytes in a row, as common.cl numbers them."""
 
 _ROWS = 1 << 14
 HEAD_BYTES = _ROWS * len(TROUBLES)
@@ -38,6 +39,7 @@ class Reports:
         return self._rows.setdefault((nodes, frozenset(troubles)), len(self._rows) % _ROWS)
 
     def prepare(self, arena: Allocation) -> None:
+        """Blank its table for a new plan, unless reports may be waiting there."""
         if arena not in self.unread:
             self._clear(arena.memory)
 

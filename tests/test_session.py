@@ -155,6 +155,14 @@ def test_an_index_out_of_range_raises_once():
     np.testing.assert_array_equal(session([1, 2, 3]), TABLE[1:4])
 
 
+def test_arenas_do_not_pile_up_when_finish_is_never_called():
+    session = mnn_cl.Session(LOOKUP)
+    for size in range(2, 12):
+        session(session.to_device(np.zeros(size, np.int32)))
+        session._engine.program.forget_plans()
+    assert len(session.runtime.reports.unread) == 1
+
+
 def test_a_report_outlasts_later_plans_and_larger_arenas():
     nodes = [node("Gather", "table i", "rows"), node("MatMul", "rows w", "p"), node("Softmax", "p", "y")]
     constants = {"table": TABLE, "w": WEIGHTS}

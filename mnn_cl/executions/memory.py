@@ -57,7 +57,7 @@ def allocate(
 ) -> tuple[dict[Storage, Home], list[Allocation], list[Allocation]]:
     """A home for each storage, and the images and buffers that must be kept for them. There is at least one buffer.
 
-    These go straight back to the pools. Nothing in them outlives a run, so all plans of a runtime can share them.
+    These go straight back to the pools. No tensor in them outlives a run, so all plans of a runtime can share them.
     """
     homes, images = _allocate_images(runtime, {storage: life for storage, life in lives.items() if storage.image})
     buffers = []

@@ -80,8 +80,9 @@ class Placement:
         for group in groups:
             for node, view in group.reads:
                 self._reads[node].append(view)
+        self._results = set(outputs)
         for node in outputs:
-            self._in_buffer(node, node.dtype, pooled=False)
+            self._in_buffer(node, node.dtype)
         self._writers = {node: group for group in groups for node in group.outputs}
         # Consumers come first, so that a raster is placed before the nodes that might lie inside it.
         for group in reversed(groups):
@@ -102,12 +103,13 @@ class Placement:
     def _place(self, node: Node) -> Place:
         if node.is_constant:
             if node.key not in self._constants:
-                self._constants[node.key] = self._in_buffer(node, node.dtype, pooled=False)
+                self._constants[node.key] = self._in_buffer(node, node.dtype)
             return self._constants[node.key]
-        return self.places.get(node) or self._in_buffer(node, node.dtype, pooled=is_computed(node))
+        return self.places.get(node) or self._in_buffer(node, node.dtype)
 
-    def _in_buffer(self, node: Node, dtype: np.dtype, pooled: bool = True) -> Place:
-        storage = Storage(node, dtype, None, HEAD_BYTES * pooled)
+    def _in_buffer(self, node: Node, dtype: np.dtype) -> Place:
+        in_arena = is_computed(node) and node not in self._results
+        storage = Storage(node, dtype, head_bytes=HEAD_BYTES * in_arena)
         if node.size + storage.head_bytes >= 1 << 31:
             raise UnsupportedOperator(
                 f"node {node.origin!r} needs a tensor of {node.shape}: the limit is 2^31 elements"

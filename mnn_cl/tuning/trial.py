@@ -44,9 +44,8 @@ class Trial:
 
     def _fill(self, storage: Storage) -> None:
         runtime, nbytes = self.planner.runtime, storage.head_bytes + storage.nbytes
-        values = (
-            np.random.default_rng(0).uniform(0, 2, min(nbytes // storage.dtype.itemsize, _BLOCK)).astype(storage.dtype)
-        )
+        count = min(nbytes // storage.dtype.itemsize, _BLOCK)
+        values = np.random.default_rng(0).uniform(0, 2, count).astype(storage.dtype)
         buffer = cl.Buffer(runtime.context, cl.mem_flags.READ_WRITE, nbytes)
         cl.enqueue_copy(self.queue, buffer, values)
         filled = values.nbytes
